@@ -1,0 +1,53 @@
+"""What a result has to say, in one form that the terminal, the notebook and the HTML report all render."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    frame: pd.DataFrame
+    """Column names are the headings. Missing values show as a dash."""
+    formats: Mapping[str, str | Callable[[float], str]] = field(default_factory=dict)
+    """By heading, a format spec or a function. Other decimal numbers get three significant digits."""
+    note: str = ""
+    in_terminal: bool = True
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    """What `result.plot(name)` calls it."""
+    caption: str
+    draw: Callable[["Figure"], None]
+    """Fills an empty figure. It runs under the house style, in which text is never read as mathematics."""
+    size: tuple[float, float] = (7.0, 4.2)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    name: str
+    passed: bool
+    text: str
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    answer: Sequence[str]
+    """Paragraphs in plain words. They come first."""
+    tables: Sequence[Table] = ()
+    plots: Sequence[Plot] = ()
+    """The first is the main figure."""
+    checks: Sequence[Verdict] = ()
+    notes: Sequence[str] = ()
+    """Caveats. The notes of the result's origin are added to them."""
+    methods: str = ""
+    """A paragraph fit for a paper."""

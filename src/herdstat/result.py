@@ -1,0 +1,90 @@
+"""What every result can do: print, plot, report and turn into JSON."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a result came from."""
+
+    call: str
+    """The Python call that repeats it."""
+    seed: int | None = None
+    notes: tuple[str, ...] = ()
+    """What was tidied or left out of the input."""
+    inputs: tuple[Path, ...] = ()
+    """Files that were read, and so must never be written."""
+
+
+def call_text(function: str, *arguments: object, **options: object) -> str:
+    """`hs.function(...)` as a user would type it. Options that are None are left out, and frames are named `data`."""
+
+    def shown(value: object) -> str:
+        if isinstance(value, PathLike):
+            return repr(str(value))
+        return "data" if hasattr(value, "columns") else repr(value)
+
+    named = [f"{name}={shown(value)}" for name, value in options.items() if value is not None]
+    return f"hs.{function}({', '.join([*map(shown, arguments), *named])})"
+
+
+def plain(value: Any) -> Any:
+    """`value` in strict JSON types: frames become lists of rows, and NaN and infinity become None."""
+    if isinstance(value, pd.DataFrame):
+        return plain(value.to_dict("records"))
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or value is pd.NA or value is pd.NaT:
+        return None
+    return value if isinstance(value, str | int) else str(value)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Result:
+    """Subclasses are frozen dataclasses too, and hand out a fresh frame each time a table is asked for."""
+
+    view: ClassVar[str]
+    """`module.function` under `herdstat.report.views` that turns this result into a document."""
+    origin: Origin
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result in plain JSON types."""
+        raise NotImplementedError
+
+    def plot(self, name: str | None = None) -> "Figure":
+        """The main figure, or the one called `name`."""
+        return _presenter().plot(self, name)
+
+    def report(self, path: str | PathLike[str]) -> Path:
+        """Write one self-contained HTML page."""
+        return _presenter().write_report(self, path)
+
+    def __repr__(self) -> str:
+        return _presenter().text(self)
+
+    def _repr_html_(self) -> str:
+        return _presenter().notebook_html(self)
+
+
+def _presenter() -> ModuleType:
+    """The one place where results reach up to `report`."""
+    return import_module("herdstat.report.present")
