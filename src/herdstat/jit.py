@@ -13,6 +13,8 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 
+from herdstat import compiling
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
@@ -38,6 +40,7 @@ def inlined(function: Function) -> Function:
 
 
 def _compiled(function: Function, **options: Any) -> Function:
+    compiling.listen()
     root = _cache_root()
     # numba reads its cache folder while decorating, so other users of numba keep theirs.
     theirs = numba.config.CACHE_DIR

@@ -1,0 +1,3 @@
+from herdstat.cli.main import main
+
+main()

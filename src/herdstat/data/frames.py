@@ -1,0 +1,60 @@
+"""pandas and polars frames, whose header and rows are taken as they are."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from herdstat.data.raw import RawTable
+from herdstat.data.spelling import as_text
+from herdstat.errors import DataError
+
+IN_MEMORY = "the data"
+
+
+def from_pandas(frame: pd.DataFrame, wanted: Sequence[str], source: str = IN_MEMORY) -> RawTable:
+    if frame.columns.nlevels > 1:
+        raise DataError(f"The header of {source} is spread over several rows. Give each column one name.")
+    labels = frame.columns.tolist()
+    in_index = [name for name in frame.index.names if name in wanted and name not in labels]
+
+    def cells(index: int) -> Any:
+        if index >= len(labels):
+            return _cells(frame.index.get_level_values(in_index[index - len(labels)]).array)
+        # By name is several times faster than by position.
+        return _cells((frame[labels[index]] if frame.columns.is_unique else frame.iloc[:, index]).array)
+
+    def by_label(position: int) -> str:
+        return f"row {frame.index[position]}"
+
+    place: Callable[[int], str] = by_label if source == IN_MEMORY else lambda position: f"row {position + 1}"
+    return RawTable(source, [*map(as_text, labels), *in_index], len(frame), cells, place)
+
+
+def from_polars(frame: Any) -> RawTable:
+    if hasattr(frame, "collect"):
+        frame = frame.collect()
+
+    def cells(index: int) -> Any:
+        series = frame.to_series(index)
+        # Only an Enum has an order of its own; a Categorical's is the order of appearance.
+        if str(series.dtype).startswith("Categorical"):
+            series = series.cast(str)
+        if series.dtype.is_integer() and series.null_count():
+            return series.to_pandas(use_pyarrow_extension_array=True).array  # floats would round long tag numbers
+        return _cells(series.to_pandas().array)
+
+    return RawTable(IN_MEMORY, frame.columns, len(frame), cells, lambda position: f"row {position}")
+
+
+def _cells(array: Any) -> Any:
+    if isinstance(array, pd.arrays.ArrowExtensionArray):
+        arrow = array.__arrow_array__()
+        if pa.types.is_string(arrow.type) or pa.types.is_large_string(arrow.type):
+            return arrow
+        return array if array.dtype.kind in "iufb" else _cells(arrow.to_pandas().array)
+    if isinstance(array, pd.arrays.NumpyExtensionArray | pd.arrays.SparseArray):
+        return np.asarray(array)
+    return array

@@ -1,0 +1,87 @@
+"""Cells as the levels of an identifier or a factor."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from herdstat.data.column import Column
+from herdstat.data.spelling import as_text, label_key, quoted, some, truth
+
+_PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)", re.ASCII)
+_BOOLEANS = {"true": "True", "false": "False"}
+_HETEROZYGOTE = re.compile(r"([A-Z])(?![A-Z])(?i:\1)")
+
+
+def to_identifiers(column: Column) -> pd.Categorical:
+    """Levels as typed. Two that differ only in letter case may be one herd or two, so they are refused."""
+    texts = label_texts(column)
+    if column.storage == "O" and not column.is_categorical and len(set(map(str.casefold, texts))) < len(set(texts)):
+        first: dict[str, int] = {}
+        for index, text in enumerate(texts):
+            other = first.setdefault(text.casefold(), index)
+            if texts[other] != text:
+                raise column.error_at_value(
+                    index,
+                    f"{quoted(text)} differs only in letter case from {quoted(texts[other])} in "
+                    f"{column.raw.place(column.distinct.first_row(other))}. Spell them alike if they are the same, "
+                    "and rename one if they are not.",
+                )
+    return as_categorical(column, texts)
+
+
+def to_factor(column: Column) -> pd.Categorical:
+    """Levels in which the spellings of one word are merged into the commonest."""
+    texts = label_texts(column)
+    # In the genotypes AA, Aa and aa, letter case is the meaning.
+    if column.storage == "O" and not column.is_categorical and not any(map(_HETEROZYGOTE.fullmatch, texts)):
+        is_yes_no = {truth(text) for text in texts} == {True, False}
+        texts = _merge_spellings(column, texts, truth if is_yes_no else label_key)
+    return as_categorical(column, texts)
+
+
+def label_texts(column: Column) -> list[str]:
+    """The label of each distinct value, the same whichever kind of file or frame held it."""
+    values = column.distinct.values
+    if column.storage in "iub":
+        return list(map(str, values))
+    texts = list(map(as_text, values))
+    if all(text.lower() in _BOOLEANS for text in texts):
+        return [_BOOLEANS[text.lower()] for text in texts]
+    if any(text.endswith(".0") for text in texts) and all(map(_PLAIN_NUMBER.fullmatch, texts)):
+        return [text.removesuffix(".0") or text for text in texts]
+    return texts
+
+
+def as_categorical(column: Column, texts: list[str]) -> pd.Categorical:
+    """The column with `texts` in place of its distinct values."""
+    levels = list(dict.fromkeys(texts))
+    if column.storage == "O" and not column.is_categorical:
+        levels.sort()
+        levels.sort(key=float if all(map(_PLAIN_NUMBER.fullmatch, levels)) else str.casefold)
+    codes = column.distinct.codes
+    if levels != texts:
+        code_of = {level: code for code, level in enumerate(levels)}
+        codes = column.distinct.spread([code_of[text] for text in texts], -1, np.int32)
+    dtype = pd.CategoricalDtype(pd.Index(levels, dtype=object))
+    return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
+
+
+def _merge_spellings(column: Column, texts: list[str], meaning: Callable[[str], object]) -> list[str]:
+    if len(set(map(meaning, texts))) == len(set(texts)):
+        return texts
+    rows: dict[object, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    for text, count in zip(texts, column.distinct.counts().tolist(), strict=True):
+        rows[meaning(text)][text] += count
+    # Ties go by spelling, so that the order of the rows does not matter.
+    commonest = {
+        key: max(sorted(counts, key=lambda text: (len(text), text)), key=counts.__getitem__)
+        for key, counts in rows.items()
+    }
+    merged = [commonest[meaning(text)] for text in texts]
+    changed = sorted({(old, new) for old, new in zip(texts, merged, strict=True) if old != new})
+    olds, news = [old for old, _ in changed], list(dict.fromkeys(new for _, new in changed))
+    column.note(f"{some(olds)} {'was' if len(olds) == 1 else 'were'} read as {some(news)}")
+    return merged

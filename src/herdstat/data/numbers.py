@@ -1,0 +1,145 @@
+"""Cells as numbers, with the decimal mark that the column itself settles."""
+
+import re
+import unicodedata
+from decimal import Decimal
+from numbers import Real
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from herdstat.arrays import Floats
+from herdstat.data.column import Column
+from herdstat.data.spelling import MISSING, quoted
+
+
+def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping} '’]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}}"  # the second is 1,00,000
+    return re.compile(rf"[-+]?(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+
+
+_WITH_POINT = _number_pattern(".", ",")
+_WITH_COMMA = _number_pattern(",", ".")
+_TO_PLAIN = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
+_BOUND = re.compile(r"[<>≤≥]=? ?[\d.,]+|[\d.,]+\+|tntc|tmtc|[<>] ?lo[dq]", re.IGNORECASE)
+_INFINITE = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)
+_GAPS = pa.array(sorted(MISSING))
+
+
+def to_numbers(column: Column, advice: str = "") -> Floats:
+    """NaN where missing. `advice` is added to the message about a cell that is not a number."""
+    numbers = ready_numbers(column)
+    if numbers is None:
+        numbers = column.distinct.spread(_parse(column, advice), np.nan, np.float64)
+    infinite = np.isinf(numbers)
+    if infinite.any():
+        raise column.error(int(infinite.argmax()), "the value is infinite. Correct it, or leave the cell empty.")
+    return numbers
+
+
+def ready_numbers(column: Column) -> Floats | None:
+    """The column if it is stored as numbers or written in plain ones, which needs no look at single values."""
+    cells = column.cells
+    if column.storage in "iufb":
+        return cells.astype(np.float64) if isinstance(cells, np.ndarray) else cells.to_numpy(np.float64, True, np.nan)
+    if not isinstance(cells, pa.ChunkedArray) or not _could_be_plain(cells[:16].to_pylist()):
+        return None
+    gaps = pc.is_in(cells, _GAPS)
+    spellings = cells.filter(gaps).unique().to_pylist()
+    try:
+        numbers = (pc.if_else(gaps, None, cells) if spellings else cells).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    if column.raw.points_may_group and _points_are_open(cells):
+        return None
+    column.note_missing(spellings)
+    return np.require(numbers.to_numpy(), requirements="W")
+
+
+def is_number(cell: object) -> bool:
+    """Whether a cell is a number under either decimal mark."""
+    if not isinstance(cell, str):
+        return isinstance(cell, Real | Decimal) and not isinstance(cell, bool)
+    text = _in_ascii(cell)
+    return bool(_WITH_POINT.fullmatch(text) or _WITH_COMMA.fullmatch(text))
+
+
+def is_mostly_numbers(column: Column) -> bool:
+    """Whether the column was meant to hold numbers, so that its other cells are mistakes."""
+    values = column.distinct.values
+    if not any(map(is_number, values)):
+        return not values
+    numeric = [is_number(value) or bool(_BOUND.fullmatch(str(value))) for value in values]
+    counts = column.distinct.counts()
+    return bool(2 * counts[numeric].sum() >= counts.sum())
+
+
+def _could_be_plain(first_cells: list[str | None]) -> bool:
+    return all(cell is None or cell in MISSING or _WITH_POINT.fullmatch(cell) for cell in first_cells)
+
+
+def _points_are_open(cells: pa.ChunkedArray) -> bool:
+    pointed = cells.filter(pc.match_substring(cells, "."))
+    return bool(pc.any(pc.match_substring_regex(pointed, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")).as_py())
+
+
+def _in_ascii(text: str) -> str:
+    # Only full-width digits: a general normalisation would turn 10³ into 103.
+    if text.isascii():
+        return text
+    narrow = (unicodedata.normalize("NFKC", sign) if "！" <= sign <= "～" else sign for sign in text)
+    return "".join(narrow).replace("−", "-")
+
+
+def _parse(column: Column, advice: str) -> list[float]:
+    values = column.distinct.values
+    texts = {index: _in_ascii(value) for index, value in enumerate(values) if isinstance(value, str)}
+    if texts and all(text.endswith("%") for text in texts.values()) and len(texts) == len(values):
+        texts = {index: text[:-1].rstrip() for index, text in texts.items()}
+        column.note("percent signs were dropped, so that 12% is 12")
+    for index, value in enumerate(values):
+        if not (is_number(texts.get(index, value)) or isinstance(value, bool | np.bool_)):
+            raise column.error_at_value(index, _not_a_number(value) + advice)
+    mark = _decimal_mark(column, texts)
+    plain = {index: text.translate(_TO_PLAIN[mark]) for index, text in texts.items()}
+    if mark == ",":
+        column.note("the comma was read as the decimal mark")
+    if any(len(plain[index]) < len(text) for index, text in texts.items()):
+        column.note("thousands separators were dropped")
+    return [float(plain.get(index, str(value) if type(value) is int else value)) for index, value in enumerate(values)]
+
+
+def _decimal_mark(column: Column, texts: dict[int, str]) -> str:
+    marked = {index: text for index, text in texts.items() if "," in text or "." in text}
+    only_point = next((index for index, text in marked.items() if not _WITH_COMMA.fullmatch(text)), None)
+    only_comma = next((index for index, text in marked.items() if not _WITH_POINT.fullmatch(text)), None)
+    if only_point is not None and only_comma is not None:
+        earlier, later = sorted((only_point, only_comma))
+        raise column.error_at_value(
+            later,
+            f"{quoted(texts[later])} has another decimal mark than {quoted(texts[earlier])} in "
+            f"{column.raw.place(column.distinct.first_row(earlier))}. Use one mark in the whole column.",
+        )
+    if only_comma is not None:
+        return ","
+    for index, text in marked.items() if only_point is None else ():
+        either = [text.translate(_TO_PLAIN[mark]) for mark in ".,"]
+        if either[0] != either[1] and ("," in text or column.raw.points_may_group):
+            raise column.error_at_value(
+                index,
+                f"{quoted(text)} is ambiguous: its mark may separate thousands or decimals, and the rest of the "
+                "column does not settle which. Save the file without thousands separators, with one more decimal, "
+                "or as xlsx.",
+            )
+    return "."
+
+
+def _not_a_number(cell: object) -> str:
+    if _BOUND.fullmatch(str(cell)):
+        return (
+            f"{quoted(cell)} is a limit, not a number. Replace it with the number that it should count as, "
+            "or leave the cell empty to treat it as missing."
+        )
+    what = "is infinite" if _INFINITE.fullmatch(str(cell)) else "is not a number"
+    return f"{quoted(cell)} {what}. Correct it, or leave the cell empty."

@@ -1,0 +1,65 @@
+"""When two spellings are the same word, and which words mean missing, yes or no."""
+
+import re
+import unicodedata
+from datetime import datetime, time
+from decimal import Decimal
+
+import numpy as np
+
+# "None" is absent on purpose: it is a treatment as often as a gap. "Nan" and "Na" are names.
+MISSING = frozenset(
+    {"", ".", "..", "...", "-", "--", "–", "—", "?", "NA", "na", "N/A", "n/a", "N/a", "n.a.", "N.A.", "<NA>"}
+    | {"NaN", "nan", "NAN", "NaT", "NULL", "null", "Null", "\\N", "missing", "Missing", "MISSING"}
+    | {"#N/A", "#NV", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"}
+)
+_YES = "1 true t yes y positive pos + ja j oui si sí sim wahr vrai waar positiv positif positivo"
+_NO = "0 false f no n negative neg - nein nee nej non não nao falsch faux onwaar negativ négatif negativo"
+_TRUTH = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_WORD_GAP = re.compile(r"[ _.]+")
+
+
+def tidy(text: str) -> str:
+    """Without the differences that a reader cannot see: spacing, invisible marks, how accents are stored."""
+    if not (text.isascii() and text.isprintable()):
+        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+    return " ".join(text.split())
+
+
+def label_key(text: str) -> str:
+    """Equal for tidy labels that differ only in letter case, letter width, apostrophe or a final full stop."""
+    return unicodedata.normalize("NFKC", text).casefold().replace("’", "'").removesuffix(".")
+
+
+def header_key(text: str) -> str:
+    """As `label_key`, and `Body weight` is also `body_weight` and R's `body.weight`."""
+    return _WORD_GAP.sub(" ", label_key(tidy(text))).strip()
+
+
+def truth(label: str) -> bool | None:
+    """True for a spelling of yes, False for one of no, None for any other word."""
+    return _TRUTH.get(label_key(label))
+
+
+def as_text(cell: object) -> str:
+    """A cell as a person would type it, so that 3, 3.0 and "3" are one herd."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, float | np.floating | Decimal) and float(cell).is_integer():
+        return str(int(cell))
+    if isinstance(cell, datetime) and cell.time() == time():
+        return cell.date().isoformat()
+    return cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+
+
+def quoted(cell: object) -> str:
+    """A cell for a message: in quotes, on one line, and cut short."""
+    text = tidy(as_text(cell))
+    return f"'{text}'" if len(text) <= 60 else f"'{text[:57]}...'"
+
+
+def some(cells: list[str], most: int = 8) -> str:
+    """The first few of `cells`, for a message."""
+    more = f" and {len(cells) - most:,} more" if len(cells) > most else ""
+    return ", ".join(map(quoted, cells[:most])) + more

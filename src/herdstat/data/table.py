@@ -1,0 +1,113 @@
+"""A table whose columns are typed when they are asked for."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from herdstat.arrays import Floats
+from herdstat.data.column import Column
+from herdstat.data.dates import distinct_dates, is_mostly_dates, to_dates
+from herdstat.data.events import to_events
+from herdstat.data.labels import as_categorical, to_factor, to_identifiers
+from herdstat.data.names import locate, matching
+from herdstat.data.numbers import is_mostly_numbers, ready_numbers, to_numbers
+from herdstat.data.raw import RawTable
+from herdstat.data.spelling import as_text, quoted
+from herdstat.errors import DataError
+
+
+class Table:
+    """Made by `read_table`. Every array that it hands out is new, with one item for each row."""
+
+    def __init__(self, raw: RawTable, path: Path | None, columns: Iterable[str], optional: Iterable[str]) -> None:
+        self.source = raw.source
+        """The file's name, or 'the data'."""
+        self.path = path
+        self._raw = raw
+        self._notes = dict.fromkeys(raw.notes)
+        self._columns: dict[str, Column] = {}
+        self._indices: dict[str, int] = {}
+        for name in (*columns, *(name for name in optional if name in self)):
+            self._index(name)
+
+    def __len__(self) -> int:
+        return self._raw.length
+
+    def __contains__(self, name: object) -> bool:
+        return bool(matching(self._raw.headers, as_text(name)))
+
+    @property
+    def names(self) -> list[str]:
+        """All headers. One that was asked for in another spelling has that spelling."""
+        asked = {index: name for name, index in self._indices.items()}
+        return [asked.get(index, header) for index, header in enumerate(self._raw.headers) if header]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What has been tidied so far, so ask after typing the columns."""
+        return tuple(self._notes)
+
+    def numbers(self, name: str) -> Floats:
+        """NaN where missing. A cell that is not a finite number is an error."""
+        return to_numbers(self._column(name))
+
+    def labels(self, name: str) -> pd.Categorical:
+        """An identifier or grouping factor, as typed: 007 and 7 are two herds, and `a1` beside `A1` is an error.
+
+        Only levels that occur are kept. They are in a categorical column's own order, else in numeric order if
+        all are numbers, else alphabetical.
+        """
+        return to_identifiers(self._column(name))
+
+    def factor(self, name: str) -> pd.Categorical:
+        """Categories, as for `C(x)`: like `labels`, but `Jersey` and `jersey ` are merged and dates are ISO."""
+        column = self._column(name)
+        if column.storage == "O" and not column.is_categorical and is_mostly_dates(column):
+            return as_categorical(column, list(map(as_text, distinct_dates(column))))
+        return to_factor(column)
+
+    def predictor(self, name: str) -> Floats | pd.Categorical:
+        """Numbers if the column is meant to hold them, else a factor."""
+        column = self._column(name)
+        if column.is_categorical or not self._holds_numbers(column):
+            return self.factor(name)
+        written = name if name.isidentifier() else f"`{name}`"
+        return to_numbers(column, advice=f" If the column holds categories, write C({written}) in the formula.")
+
+    def events(self, name: str, event: object = None) -> tuple[Floats, str]:
+        """A two-valued outcome as 1, 0 and NaN, and the label of the value that counts as 1."""
+        return to_events(self._column(name), event)
+
+    def dates(self, name: str) -> np.ndarray:
+        """datetime64 in seconds, NaT where missing."""
+        return to_dates(self._column(name))
+
+    def kind(self, name: str) -> Literal["number", "date", "text"]:
+        """What most of the column's cells are."""
+        column = self._column(name)
+        return "number" if self._holds_numbers(column) else "date" if is_mostly_dates(column) else "text"
+
+    def error(self, name: str, position: int, problem: str) -> DataError:
+        """An error to raise about one cell: 'In FILE, column NAME, line 7: PROBLEM.'"""
+        return self._column(name).error(int(position), problem)
+
+    @staticmethod
+    def _holds_numbers(column: Column) -> bool:
+        if column.storage != "O":
+            return column.storage in "iuf"
+        return ready_numbers(column) is not None or is_mostly_numbers(column)
+
+    def _index(self, name: str) -> int:
+        if name not in self._indices:
+            index = self._indices[name] = locate(self.source, self._raw.headers, as_text(name))
+            if self._raw.headers[index] != as_text(name):
+                self._notes[f"Column {quoted(self._raw.headers[index])} was used for '{name}'."] = None
+        return self._indices[name]
+
+    def _column(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = Column(self._raw, self._index(name), name, self._notes)
+        return self._columns[name]

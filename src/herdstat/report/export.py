@@ -1,0 +1,61 @@
+"""A table as the bytes of a CSV or xlsx file, in which text stays text."""
+
+import io
+import re
+from datetime import date
+
+import numpy as np
+import pandas as pd
+
+from herdstat.errors import HerdstatError
+
+_SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
+# What a spreadsheet would run as a formula when it opens a CSV. Signed numbers and lone signs are harmless.
+_FORMULA = re.compile(r"[=@\t\r]|[-+](?![-+]*$|[\d.]+(e[-+]?\d+)?$)")
+
+
+def table_bytes(frame: pd.DataFrame, suffix: str) -> bytes:
+    return _xlsx(frame) if suffix.lower() == ".xlsx" else _csv(frame)
+
+
+def _csv(frame: pd.DataFrame) -> bytes:
+    frame = frame.rename(columns=_as_text)
+    for index, (_, column) in enumerate(frame.items()):
+        if column.dtype.kind == "O" and any(_as_text(cell) is not cell for cell in pd.unique(column.astype(object))):
+            frame.isetitem(index, column.astype(object).map(_as_text))
+    text = frame.to_csv(index=False, lineterminator="\n")
+    # Without a byte-order mark, Excel garbles accents.
+    return text.encode("ascii" if text.isascii() else "utf-8-sig", errors="replace")
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _xlsx(frame: pd.DataFrame) -> bytes:
+    import xlsxwriter
+
+    if len(frame) > _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS:
+        raise HerdstatError(f"A table of {len(frame):,} rows does not fit in a sheet. Write it as .csv instead.")
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(
+        content, {"in_memory": True, "default_date_format": "yyyy-mm-dd", "remove_timezone": True}
+    ) as book:
+        sheet = book.add_worksheet("herdstat")
+        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
+        sheet.write_row(0, 0, list(map(str, frame.columns)), book.add_format({"bold": True}))
+        for index, (name, column) in enumerate(frame.items()):
+            cells = [_sheet_cell(cell) for cell in column.astype(object).where(column.notna(), None)]
+            sheet.write_column(1, index, cells)
+            texts = [str(name), *(cell for cell in cells[:1000] if isinstance(cell, str))]
+            sheet.set_column(index, index, min(max(10, *map(len, texts)) + 2, 60))
+        sheet.freeze_panes(1, 0)
+    return content.getvalue()
+
+
+def _sheet_cell(cell: object) -> object:
+    if isinstance(cell, np.generic):
+        cell = cell.item()
+    if isinstance(cell, float):
+        return cell if np.isfinite(cell) else str(cell)
+    return cell if cell is None or isinstance(cell, int | date) else str(cell)
