@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
@@ -36,7 +37,8 @@ def build_app() -> App:
         result_action="return_value",
     )
     for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
-        app.command(f"herdstat.cli.{target}", name=name, help=summary, sort_key=order)
+        if find_spec(f"herdstat.cli.{target.partition(':')[0]}"):
+            app.command(f"herdstat.cli.{target}", name=name, help=summary, sort_key=order)
     return app
 
 

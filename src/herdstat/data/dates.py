@@ -24,7 +24,8 @@ _MONTH_NAMES = [
     "december dezember décembre diciembre dez déc dic",
 ]
 _MONTHS = {name: number for number, names in enumerate(_MONTH_NAMES, 1) for name in (names[:3], *names.split())}
-_TIME = r"(?:(?:t|,? )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d+)?)? ?(?P<half>[ap]m)?(?:z|utc|[-+]\d\d:?\d\d)?)?"
+_CLOCK = r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d+)?)? ?(?P<half>[ap]m)?"
+_TIME = rf"(?:(?:t|,? ){_CLOCK}(?:z|utc|[-+]\d\d:?\d\d)?)?"
 _YEAR, _NAME, _DAY = r"(?P<year>\d{4}|\d\d)", r"(?P<name>[^\W\d]+)\.?", r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _FORMS = [
     re.compile(form + _TIME)

@@ -22,11 +22,13 @@ from herdstat.errors import DataError
 
 _SEPARATORS = ",;\t| "
 _DECIMAL_COMMA = re.compile(r"-?[\d.]+,(\d\d?|\d{4,})")
+# Other code pages are left out: from the few accents in a table, they are guessed wrongly more often than rightly.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _HEAD_BYTES = 1 << 20
 
 
 def read_delimited(content: bytes, source: str, wanted: Sequence[str]) -> Grid:
-    encoding = chardet.detect(content, max_bytes=max(len(content), 1), prefer_superset=True)["encoding"]
+    encoding = chardet.detect(content, max_bytes=max(len(content), 1), include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise DataError(f"{source} is not a table that herdstat can read. Save it as CSV or xlsx.")
     content = content.decode(encoding).encode()
