@@ -1,0 +1,1 @@
+"""One generalised linear mixed-model engine: arrays in, arrays out."""

@@ -1,0 +1,173 @@
+"""The model as the kernels see it, and the steps that every pass over the rows shares.
+
+Each row has one random effect in each *slot*. With b = Λu and u standard normal, slot k adds a_k u_k to the predictor
+of its part, where a = Λᵀz. Fixed effects are further slots, with a = x and no prior. Rows are taken a chunk at a time,
+so that every intermediate stays in the first-level cache; `work` is that chunk's table.
+"""
+
+from typing import NamedTuple
+
+from herdstat.arrays import Floats, Ints
+from herdstat.families.derivatives import CHUNK, DENSITY_ROWS, OUTCOME, PREDICTOR
+from herdstat.jit import inlined, lean_kernel
+
+# Rows of `work` after those of the density.
+ONES = DENSITY_ROWS
+SCRATCH = ONES + 1
+GATHERED = ONES + 2
+PULL = ONES + 3  # by part: the derivative of the objective in the predictor
+FREE = ONES + 5  # ten rows that each pass names for itself
+SLOTS = FREE + 10  # a for each slot, then for each random slot its z and two more rows
+
+# Columns of `slots`.
+PART, Z_ROW, TERM_START = range(3)
+
+
+class Model(NamedTuple):
+    code: int
+    response: Floats
+    """(1 or 2, rows): outcome, and trials."""
+    offset: Floats
+    """(parts or 0, rows)"""
+    baseline: Floats
+    """(parts, rows): offset + Xβ, kept between passes."""
+    x: Floats
+    """(fixed, rows)"""
+    z: Floats
+    """(slopes, rows)"""
+    slots: Ints
+    """(random slots + fixed, 3): part, row of z (−1 for an intercept), and the first slot of the same term."""
+    effect: Ints
+    """(random slots, rows)"""
+    entry: Ints
+    """See `pattern.analyse`."""
+    root: Floats
+    """Λ, (random slots, random slots)."""
+    effects: Floats
+    """u, then β."""
+
+
+@inlined
+def z_row(model: Model, slot: int) -> int:
+    return ONES if model.slots[slot, Z_ROW] < 0 else SLOTS + len(model.slots) + slot
+
+
+@inlined
+def slot_rows(model: Model, slot: int) -> int:
+    """The first of a random slot's two spare rows."""
+    return SLOTS + len(model.slots) + len(model.effect) + 2 * slot
+
+
+@lean_kernel
+def fill(work: Floats, out: int, value: float) -> None:
+    for i in range(CHUNK):
+        work[out, i] = value
+
+
+@lean_kernel
+def copy_in(work: Floats, out: int, source: Floats) -> None:
+    for i in range(len(source)):
+        work[out, i] = source[i]
+
+
+@lean_kernel
+def add_scaled(out: Floats, scale: float, source: Floats) -> None:
+    for i in range(len(source)):
+        out[i] += scale * source[i]
+
+
+@lean_kernel
+def multiply(work: Floats, out: int, scale: float, a: int, b: int, size: int) -> None:
+    for i in range(size):
+        work[out, i] = scale * work[a, i] * work[b, i]
+
+
+@lean_kernel
+def add_product(work: Floats, out: int, scale: float, a: int, b: int, size: int) -> None:
+    for i in range(size):
+        work[out, i] += scale * work[a, i] * work[b, i]
+
+
+@lean_kernel
+def dot(work: Floats, a: int, b: Floats) -> float:
+    total = 0.0
+    for i in range(len(b)):
+        total += work[a, i] * b[i]
+    return total
+
+
+@lean_kernel
+def dot_rows(work: Floats, a: int, b: int, size: int) -> float:
+    total = 0.0
+    for i in range(size):
+        total += work[a, i] * work[b, i]
+    return total
+
+
+@lean_kernel
+def gather(work: Floats, source: Floats, index: Ints) -> None:
+    for i in range(len(index)):
+        work[GATHERED, i] = source[index[i]]
+
+
+@lean_kernel
+def scatter(target: Floats, index: Ints, work: Floats, a: int, b: int) -> None:
+    """target[index] += work[a] · work[b]. Four strands, since neighbouring rows usually add to the same entry."""
+    size = len(index)
+    multiply(work, GATHERED, 1.0, a, b, size)
+    for i in range(size // 4):
+        for strand in range(4):
+            at = (i + strand * (size // 4)) & (CHUNK - 1)
+            target[index[at]] += work[GATHERED, at]
+    for i in range(size // 4 * 4, size):
+        target[index[i]] += work[GATHERED, i]
+
+
+@lean_kernel
+def load(model: Model, work: Floats, low: int, high: int, refresh: bool, joint: int) -> None:
+    """Put rows low to high in `work`: outcomes, slot values and predictors. `refresh` says that β has changed."""
+    size, n_random, n_effects = high - low, len(model.effect), len(model.effects) - len(model.x)
+    for row in range(len(model.response)):
+        copy_in(work, OUTCOME + row, model.response[row, low:high])
+    for part in range(len(model.baseline)):
+        baseline = model.baseline[part, low:high]
+        if refresh:
+            for i in range(size):
+                baseline[i] = 0.0
+            if len(model.offset):
+                add_scaled(baseline, 1.0, model.offset[part, low:high])
+            for c in range(len(model.x)):
+                if model.slots[n_random + c, PART] == part:
+                    add_scaled(baseline, model.effects[n_effects + c], model.x[c, low:high])
+        copy_in(work, PREDICTOR + part, baseline)
+    for c in range(joint):
+        copy_in(work, SLOTS + n_random + c, model.x[c, low:high])
+    for k in range(n_random):
+        z = z_row(model, k)
+        if z != ONES:
+            copy_in(work, z, model.z[model.slots[k, Z_ROW], low:high])
+        multiply(work, SLOTS + k, model.root[k, k], z, ONES, size)
+        for c in range(model.slots[k, TERM_START], k):
+            add_product(work, SLOTS + c, model.root[k, c], z, ONES, size)
+    for k in range(n_random):
+        gather(work, model.effects, model.effect[k, low:high])
+        add_product(work, PREDICTOR + model.slots[k, PART], 1.0, SLOTS + k, GATHERED, size)
+
+
+@lean_kernel
+def project(model: Model, work: Floats, low: int, high: int, pull: int, random: bool, fixed: bool, out: Floats) -> None:
+    """out += [A X]ᵀ r, where r is the rows of `work` from `pull`, one for each part."""
+    n_random, n_effects = len(model.effect), len(model.effects) - len(model.x)
+    for k in range(n_random if random else 0):
+        scatter(out, model.effect[k, low:high], work, SLOTS + k, pull + model.slots[k, PART])
+    for c in range(len(model.x) if fixed else 0):
+        out[n_effects + c] += dot(work, pull + model.slots[n_random + c, PART], model.x[c, low:high])
+
+
+@lean_kernel
+def add_root_gradient(model: Model, work: Floats, slot: int, size: int, out: Floats) -> None:
+    """With the derivative in a_slot in the scratch row, add that in each Λ[r, slot] to the flat matrix `out`."""
+    n_random = len(model.effect)
+    for r in range(slot, n_random):
+        if model.slots[r, TERM_START] == model.slots[slot, TERM_START]:
+            out[r * n_random + slot] += dot_rows(work, SCRATCH, z_row(model, r), size)

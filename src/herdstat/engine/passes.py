@@ -1,0 +1,216 @@
+"""The passes over the rows that the Laplace approximation and its exact gradient need.
+
+With ℓ the row log densities, H = I − Aᵀℓ″A and û the mode, the objective is f = Σℓ − ½|û|² − ½ log det H.
+Each pass covers rows `begin` to `end` and overwrites `sums`, which is laid out as one scalar, a vector over u and β, and
+a last block. `flat` is `work`, flattened. The first `joint` entries of β count among the effects.
+"""
+
+from herdstat.arrays import Floats
+from herdstat.engine.chunks import (
+    FREE,
+    GATHERED,
+    ONES,
+    PART,
+    PULL,
+    SCRATCH,
+    SLOTS,
+    Model,
+    add_product,
+    add_root_gradient,
+    dot_rows,
+    fill,
+    gather,
+    load,
+    multiply,
+    project,
+    scatter,
+    slot_rows,
+)
+from herdstat.families.derivatives import (
+    BY_DISPERSION,
+    CHUNK,
+    FIRST,
+    FIRST_BY_DISPERSION,
+    LOG_DENSITY,
+    SECOND,
+    SECOND_BY_DISPERSION,
+    THIRD,
+    differentiate,
+)
+from herdstat.jit import inlined, lean_kernel
+
+
+@inlined
+def _pair(model: Model, k: int, other: int) -> tuple[int, int]:
+    """The row of `entry` for random slot k ≤ other, and how far along the border to shift."""
+    later = min(other, len(model.effect))
+    return later * (later + 1) // 2 + k, other - later
+
+
+@inlined
+def _corner(model: Model, n_entries: int, width: int, k: int, other: int) -> int:
+    """The entry for the fixed slots k ≤ other, in a tail `width` wide."""
+    last = len(model.slots) - 1
+    return n_entries - 1 - (last - k) * width - (last - other)
+
+
+@lean_kernel
+def newton_pass(
+    model: Model,
+    work: Floats,
+    flat: Floats,
+    begin: int,
+    end: int,
+    sums: Floats,
+    dispersion: float,
+    width: int,
+    refresh: bool,
+    joint: int,
+    guarded: bool,
+) -> None:
+    """sums = Σℓ, Aᵀℓ′ and −Aᵀℓ″A on the pattern. `guarded` uses |ℓ″| within each part, which is positive definite."""
+    for i in range(len(sums)):
+        sums[i] = 0.0
+    vector, matrix = sums[1 : 1 + len(model.effects)], sums[1 + len(model.effects) :]
+    n_random = len(model.effect)
+    n_slots = n_random + joint
+    for low in range(begin, end, CHUNK):
+        high = min(low + CHUNK, end)
+        size = high - low
+        load(model, work, low, high, refresh, joint)
+        differentiate(model.code, flat, size, dispersion)
+        sums[0] += dot_rows(work, LOG_DENSITY, ONES, size)
+        project(model, work, low, high, FIRST, True, joint > 0 or n_random == 0, vector)
+        for i in range(size if guarded else 0):
+            work[SECOND, i] = -abs(work[SECOND, i])
+            work[SECOND + 1, i] = 0.0
+            work[SECOND + 2, i] = -abs(work[SECOND + 2, i])
+        for k in range(n_slots):
+            for part in range(len(model.baseline)):
+                multiply(work, FREE + part, -1.0, SLOTS + k, SECOND + model.slots[k, PART] + part, size)
+            for other in range(k, n_slots):
+                weighted = FREE + model.slots[other, PART]
+                if k < n_random:
+                    pair, shift = _pair(model, k, other)
+                    scatter(matrix[shift:], model.entry[pair, low:high], work, weighted, SLOTS + other)
+                else:
+                    matrix[_corner(model, len(matrix), width, k, other)] += dot_rows(work, weighted, SLOTS + other, size)
+
+
+@lean_kernel
+def leverage_pass(
+    model: Model,
+    work: Floats,
+    flat: Floats,
+    begin: int,
+    end: int,
+    sums: Floats,
+    dispersion: float,
+    width: int,
+    inverse: Floats,
+    joint: int,
+    direct: float,
+    refresh: bool,
+) -> None:
+    """The derivatives of direct·Σℓ − ½ tr(SH) with S = `inverse` and the mode held still.
+
+    With leverages h = aᵀSa, sums = (direct·ℓ_φ + ½ hℓ″_φ summed, [A X]ᵀ(direct·ℓ′ + ½ hℓ‴), the derivative in Λ).
+    """
+    for i in range(len(sums)):
+        sums[i] = 0.0
+    vector, by_root = sums[1 : 1 + len(model.effects)], sums[1 + len(model.effects) :]
+    n_random, n_parts = len(model.effect), len(model.baseline)
+    n_slots = n_random + joint
+    leverage = FREE  # by the number of times that the zero part enters
+    for low in range(begin, end, CHUNK):
+        high = min(low + CHUNK, end)
+        size = high - low
+        load(model, work, low, high, refresh, joint)
+        differentiate(model.code, flat, size, dispersion)
+        for order in range(2 * n_parts - 1):
+            fill(work, leverage + order, 0.0)
+        for k in range(n_random):
+            for part in range(n_parts):
+                fill(work, slot_rows(model, k) + part, 0.0)
+        # Each random slot's spare rows collect (Sa)_k, by part.
+        for k in range(n_slots):
+            for other in range(k, n_slots):
+                part, other_part = model.slots[k, PART], model.slots[other, PART]
+                twice = 1.0 if other == k else 2.0
+                if k >= n_random:
+                    known = twice * inverse[_corner(model, len(inverse), width, k, other)]
+                    add_product(work, leverage + part + other_part, known, SLOTS + k, SLOTS + other, size)
+                    continue
+                pair, shift = _pair(model, k, other)
+                gather(work, inverse[shift:], model.entry[pair, low:high])
+                add_product(work, slot_rows(model, k) + other_part, 1.0, GATHERED, SLOTS + other, size)
+                if other >= n_random:
+                    multiply(work, SCRATCH, 1.0, GATHERED, SLOTS + other, size)
+                    add_product(work, leverage + part + other_part, 1.0, SCRATCH, SLOTS + k, size)
+                elif other > k:
+                    add_product(work, slot_rows(model, other) + part, 1.0, GATHERED, SLOTS + k, size)
+        for k in range(n_random):
+            for part in range(n_parts):
+                order = model.slots[k, PART] + part
+                add_product(work, leverage + order, 1.0, SLOTS + k, slot_rows(model, k) + part, size)
+        sums[0] += direct * dot_rows(work, BY_DISPERSION, ONES, size)
+        for part in range(n_parts):
+            multiply(work, PULL + part, direct, FIRST + part, ONES, size)
+        for order in range(2 * n_parts - 1):
+            sums[0] += 0.5 * dot_rows(work, leverage + order, SECOND_BY_DISPERSION + order, size)
+            for part in range(n_parts):
+                add_product(work, PULL + part, 0.5, leverage + order, THIRD + order + part, size)
+        project(model, work, low, high, PULL, True, True, vector)
+        for k in range(n_random):
+            gather(work, model.effects, model.effect[k, low:high])
+            multiply(work, SCRATCH, 1.0, GATHERED, PULL + model.slots[k, PART], size)
+            for part in range(n_parts):
+                add_product(work, SCRATCH, 1.0, SECOND + model.slots[k, PART] + part, slot_rows(model, k) + part, size)
+            add_root_gradient(model, work, k, size, by_root)
+
+
+@lean_kernel
+def mode_shift_pass(
+    model: Model,
+    work: Floats,
+    flat: Floats,
+    begin: int,
+    end: int,
+    sums: Floats,
+    dispersion: float,
+    adjoint: Floats,
+    joint: int,
+) -> None:
+    """What the movement of the mode adds: the derivatives of vᵀAᵀℓ′, where v = `adjoint` = H⁻¹ ∂f/∂û.
+
+    With s = Av, sums = (Σ sℓ′_φ, Xᵀℓ″s, the derivative in Λ).
+    """
+    for i in range(len(sums)):
+        sums[i] = 0.0
+    vector, by_root = sums[1 : 1 + len(model.effects)], sums[1 + len(model.effects) :]
+    n_random, n_parts, n_effects = len(model.effect), len(model.baseline), len(model.effects) - len(model.x)
+    shift = FREE
+    for low in range(begin, end, CHUNK):
+        high = min(low + CHUNK, end)
+        size = high - low
+        load(model, work, low, high, False, joint)
+        differentiate(model.code, flat, size, dispersion)
+        for part in range(n_parts):
+            fill(work, shift + part, 0.0)
+            fill(work, PULL + part, 0.0)
+        for k in range(n_random):
+            gather(work, adjoint, model.effect[k, low:high])
+            add_product(work, shift + model.slots[k, PART], 1.0, SLOTS + k, GATHERED, size)
+            multiply(work, slot_rows(model, k), 1.0, GATHERED, FIRST + model.slots[k, PART], size)
+        for k in range(n_random, n_random + joint):
+            add_product(work, shift + model.slots[k, PART], adjoint[n_effects + k - n_random], SLOTS + k, ONES, size)
+        for part in range(n_parts):
+            sums[0] += dot_rows(work, shift + part, FIRST_BY_DISPERSION + part, size)
+            for other in range(n_parts):
+                add_product(work, PULL + part, 1.0, SECOND + part + other, shift + other, size)
+        project(model, work, low, high, PULL, False, joint < len(model.x), vector)
+        for k in range(n_random):
+            gather(work, model.effects, model.effect[k, low:high])
+            multiply(work, SCRATCH, 1.0, slot_rows(model, k), ONES, size)
+            add_product(work, SCRATCH, 1.0, GATHERED, PULL + model.slots[k, PART], size)
+            add_root_gradient(model, work, k, size, by_root)

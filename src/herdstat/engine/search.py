@@ -1,0 +1,124 @@
+"""The best of the maxima worth trying: several starts, and never below a model that this one contains."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from herdstat.arrays import Floats
+from herdstat.engine.likelihood import Likelihood
+from herdstat.engine.maximise import Solution, maximise, may_vanish, usable_inverse
+from herdstat.engine.optimiser import Point
+from herdstat.engine.problem import Problem
+from herdstat.engine.starting import constant_predictor, first_guess, start
+from herdstat.families.densities import Density
+
+NO_EXTRA_ZEROS = -40.0  # the zero predictor that stands for minus infinity
+_WORTHWHILE = 1e-5
+
+
+class Search:
+    """Fits problems that differ only in their density, and remembers them, since some contain others.
+
+    `points` is the number of quadrature points, 1 for Laplace, or None to choose.
+    """
+
+    def __init__(self, reml: bool = False, points: int | None = None) -> None:
+        self._reml, self._points = reml, points
+        self._found: dict[tuple[Density, bool], Solution] = {}
+
+    def solve(self, problem: Problem) -> Solution:
+        key = (problem.density, bool(problem.terms))
+        if key not in self._found:
+            self._found[key] = self._best(problem)
+        return self._found[key]
+
+    def _best(self, problem: Problem) -> Solution:
+        best = self._from_guess(problem, first_guess(problem))
+        if problem.density.without_inflation and not _inflation_is_clear(best):
+            for share_of_zeros in (0.05, 0.95):
+                best = _better(best, self._from_guess(problem, first_guess(problem, share_of_zeros)))
+        for smaller in self._rivals(best):
+            rival = self.solve(smaller)
+            if rival.converged and (rival.loglik > best.loglik - _WORTHWHILE or not best.converged):
+                best = _better(self._beyond(problem, rival), best)
+        return best
+
+    def _rivals(self, best: Solution) -> list[Problem]:
+        """The contained models that are already fitted, or that this fit has not plainly left behind."""
+        problem, density, mixed = best.problem, best.problem.density, bool(best.problem.terms)
+        clear = np.abs(best.parameters) > 5 * np.sqrt(np.abs(best.covariance.diagonal()))
+        clear &= best.converged and not len(best.unidentified)
+        rivals = []
+        if density.without_dispersion and (not clear[-1] or (density.without_dispersion, mixed) in self._found):
+            rivals.append(problem.without_dispersion())
+        if _can_lose_inflation(problem) and (
+            not _inflation_is_clear(best) or (density.without_inflation, mixed) in self._found
+        ):
+            rivals.append(problem.without_inflation())
+        variances = (clear & may_vanish(problem))[: len(clear) - density.dispersed]
+        if mixed and not variances.any():
+            rivals.append(replace(problem, terms=()))
+        return rivals
+
+    def _likelihood(self, problem: Problem) -> tuple[Likelihood, bool]:
+        """The likelihood, and whether its quadrature points are still to be chosen."""
+        by_quadrature = problem.allows_quadrature and not problem.density.gaussian and self._points != 1
+        choose = by_quadrature and self._points is None
+        return Likelihood(problem, self._reml, free_fixed=by_quadrature), choose
+
+    def _from_guess(self, problem: Problem, guess: Floats) -> Solution:
+        likelihood, choose = self._likelihood(problem)
+        point, inverse = start(likelihood, guess)
+        return self._maximise(likelihood, point, inverse, choose)
+
+    def _maximise(self, likelihood: Likelihood, point: Point, inverse: Floats, choose: bool) -> Solution:
+        problem = likelihood.space.problem
+        if (self._points or 1) > 1 and problem.allows_quadrature and not problem.density.gaussian:
+            likelihood.use_points(self._points or 1)
+            point = Point(point.x, *likelihood(point.x))
+        return maximise(likelihood, point, inverse, choose)
+
+    def _beyond(self, problem: Problem, rival: Solution) -> Solution:
+        """The rival as a point on this problem's boundary, or the maximum uphill of that."""
+        boundary = _embedded(problem, rival)
+        if len(rival.problem.fixed) < len(problem.fixed):
+            return boundary  # infinitely far out, where no slope is left to follow
+        likelihood, choose = self._likelihood(problem)
+        likelihood.space.beta[:] = boundary.parameters[: problem.n_fixed]
+        free = boundary.parameters[likelihood.implicit :]
+        inverse = usable_inverse(boundary)[likelihood.implicit :, likelihood.implicit :]
+        if choose and rival.points > 1:
+            likelihood.use_points(rival.points)
+        point = Point(free, *likelihood(free))
+        return _better(boundary, self._maximise(likelihood, point, inverse, choose))
+
+
+def _better(first: Solution, second: Solution) -> Solution:
+    """The first, unless the second is worth changing for. A failed search counts only if it got much higher."""
+    handicap = 1e-3 * (first.converged - second.converged)
+    return second if second.loglik > first.loglik + _WORTHWHILE + handicap or math.isnan(first.loglik) else first
+
+
+def _can_lose_inflation(problem: Problem) -> bool:
+    """Whether there is a zero part that can be lowered in every row at once, which takes an intercept."""
+    return len(problem.fixed) == 2 and float(np.sum(constant_predictor(problem.fixed[1], 1.0) ** 2)) > 1 - 1e-8
+
+
+def _inflation_is_clear(solution: Solution) -> bool:
+    zero_part = slice(len(solution.problem.fixed[0]), solution.problem.n_fixed)
+    precise = solution.covariance.diagonal()[zero_part].max(initial=0.0) < 0.3**2
+    return bool(solution.converged and precise and not len(solution.unidentified))
+
+
+def _embedded(problem: Problem, smaller: Solution) -> Solution:
+    """The same fit in the parameters of a problem that contains it. Mean-part terms come first in both."""
+    names = {name: index for index, name in enumerate(problem.parameter_names())}
+    into = np.eye(len(names))[[names[name] for name in smaller.problem.parameter_names()]]
+    parameters, unidentified = smaller.parameters @ into, smaller.unidentified @ into
+    if len(smaller.problem.fixed) < len(problem.fixed):
+        zero_part = slice(len(problem.fixed[0]), problem.n_fixed)
+        parameters[zero_part] = constant_predictor(problem.fixed[1], NO_EXTRA_ZEROS)
+        unidentified = np.vstack([unidentified, np.eye(len(names))[zero_part]])
+    covariance = into.T @ smaller.covariance @ into
+    return replace(smaller, problem=problem, parameters=parameters, covariance=covariance, unidentified=unidentified)

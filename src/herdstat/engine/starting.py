@@ -1,0 +1,80 @@
+"""Starting values and a starting Hessian, from the joint mode of fixed and random effects."""
+
+import math
+
+import numpy as np
+
+from herdstat.arrays import Floats
+from herdstat.engine.likelihood import Likelihood
+from herdstat.engine.optimiser import Point, positive_inverse
+from herdstat.engine.problem import Problem
+from herdstat.families import derivatives
+
+_RIDGE = 0.25
+_LOOSE = 0.03
+
+
+def constant_predictor(columns: Floats, level: float) -> Floats:
+    """The coefficients of orthonormal `columns` that come nearest to `level` in every row."""
+    return level * columns.sum(axis=1) / columns.shape[1]
+
+
+def first_guess(problem: Problem, share_of_zeros: float = 0.5) -> Floats:
+    """`share_of_zeros` is how many of the zeros a zero-inflated model starts by calling extra."""
+    outcome, offset, density = problem.outcome, problem.offsets[0], problem.density
+    total, n_rows = float(outcome.sum()), len(outcome)
+    extra = 0.0
+    if len(problem.fixed) == 2:
+        extra = share_of_zeros * max(1, n_rows - np.count_nonzero(outcome)) / (n_rows + 1)
+    if density.gaussian:
+        level = 0.0
+    elif density.code == derivatives.BINOMIAL:
+        trials = n_rows if problem.trials is None else problem.trials.sum()
+        level = math.log((total + 0.5) / (trials - total + 0.5))
+    else:
+        level = math.log((total + 0.5) / n_rows / (1 - extra))
+    levels = [level] + ([math.log(extra / (1 - extra))] if extra else [])
+    fixed = [
+        constant_predictor(columns, level - (0.0 if offset is None else offset.mean()))
+        for columns, level, offset in zip(problem.fixed, levels, problem.offsets, strict=True)
+    ]
+    roots = [0.6 * (row == column) for kind, _, row, column in problem.parameter_names() if kind == "root"]
+    return np.concatenate([*fixed, roots, [density.parameter(0.5)] * density.dispersed])
+
+
+def start(likelihood: Likelihood, guess: Floats) -> tuple[Point, Floats]:
+    """A point near `guess` from which to climb, and an estimate of the inverse Hessian there."""
+    space, mode, implicit = likelihood.space, likelihood.mode, likelihood.implicit
+    n_fixed, guess = space.n_fixed, guess.copy()
+    information = np.eye(len(guess))
+    space.u[:], space.beta[:] = 0.0, guess[:n_fixed]
+    likelihood.place(guess[implicit:])
+    if implicit < n_fixed or not space.problem.density.gaussian:
+        mode.ridge = 0.0 if space.problem.density.gaussian else _RIDGE
+        if mode.find(n_fixed, _LOOSE):
+            guess[:n_fixed] = space.beta + mode.step[space.n_effects :]
+            information[:n_fixed, :n_fixed] = mode.fixed_information(n_fixed)
+        else:
+            space.u[:], space.beta[:] = 0.0, guess[:n_fixed]
+            information *= len(space.problem.outcome) / 10
+        mode.ridge = 0.0
+    point = Point(guess[implicit:], *likelihood(guess[implicit:], 1e-2))
+    variance_block = np.arange(n_fixed, len(guess))
+    information[variance_block, variance_block] = _variance_information(likelihood, point)
+    return point, positive_inverse(information[implicit:, implicit:])
+
+
+def _variance_information(likelihood: Likelihood, point: Point) -> list[float]:
+    """A diagonal for the covariance roots and the dispersion, as if the design were balanced and Gaussian."""
+    space = likelihood.space
+    n_slots, n_rows = len(space.model.effect), len(space.problem.outcome)
+    learnt = [1.0 - likelihood.inverse[space.pattern.start[effects]] for effects in space.slot_effects]
+    diagonal = []
+    for row, column in zip(*np.divmod(space.root_cells, max(n_slots, 1)), strict=True):
+        shared = learnt[row] @ learnt[column] * (2.0 if row == column else 1.0)
+        diagonal.append(1.0 + max(shared, 0.0) / max(space.model.root[row, row] ** 2, 0.01))
+    if space.problem.density.gaussian:
+        diagonal.append(2.0 * max(1.0, n_rows - sum(share.sum() for share in learnt)))
+    elif space.problem.density.dispersed:
+        diagonal.append(1.0 + 0.8 * np.count_nonzero(space.problem.outcome))
+    return diagonal
