@@ -201,7 +201,9 @@ def _with_implicit(
         size = implicit + n_free
         return likelihood.completed(point.x), np.full((size, size), np.nan), np.empty((0, size))
     moves = np.array(trail[1:]).reshape(-1, implicit + n_free) - trail[0]
-    follows = np.linalg.solve(moves[:, implicit:], moves).T if len(moves) else np.eye(implicit + n_free, n_free, -implicit)
+    follows = (
+        np.linalg.solve(moves[:, implicit:], moves).T if len(moves) else np.eye(implicit + n_free, n_free, -implicit)
+    )
     parameters = np.concatenate([trail[0][:implicit] + follows[:implicit] @ step, point.x + step])
     likelihood.place(parameters[implicit:])
     likelihood.mode.find(implicit, TIGHT)

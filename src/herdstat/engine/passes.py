@@ -94,7 +94,9 @@ def newton_pass(
                     pair, shift = _pair(model, k, other)
                     scatter(matrix[shift:], model.entry[pair, low:high], work, weighted, SLOTS + other)
                 else:
-                    matrix[_corner(model, len(matrix), width, k, other)] += dot_rows(work, weighted, SLOTS + other, size)
+                    matrix[_corner(model, len(matrix), width, k, other)] += dot_rows(
+                        work, weighted, SLOTS + other, size
+                    )
 
 
 @lean_kernel

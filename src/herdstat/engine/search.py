@@ -94,6 +94,14 @@ class Search:
         return _better(boundary, self._maximise(likelihood, point, inverse, choose))
 
 
+def has_no_extra_zeros(solution: Solution) -> bool:
+    """Whether a zero-inflated fit is that of the model without inflation."""
+    problem = solution.problem
+    if len(problem.fixed) == 1 or not len(solution.unidentified):
+        return False
+    return bool((solution.parameters[len(problem.fixed[0]) : problem.n_fixed] @ problem.fixed[1]).max() < -30.0)
+
+
 def _better(first: Solution, second: Solution) -> Solution:
     """The first, unless the second is worth changing for. A failed search counts only if it got much higher."""
     handicap = 1e-3 * (first.converged - second.converged)

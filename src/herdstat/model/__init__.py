@@ -1,0 +1,1 @@
+"""A fitted model: from table to estimates, and from estimates to predictions, simulations and checks."""

@@ -1,0 +1,69 @@
+"""Orthonormal columns for the engine, whatever the units and correlations of the user's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from herdstat.arrays import Floats
+
+_COLLINEAR = 1e-11  # the share of a column's variance that the earlier ones leave
+
+
+@dataclass(frozen=True)
+class Basis:
+    columns: Floats
+    """(rank, rows), with unit mean square. An intercept that came first still does."""
+    transform: Floats
+    """(original columns, rank): from coefficients of `columns` to those of the original ones."""
+    aliases: Floats
+    """(directions, original columns) along which coefficients can move without changing any row."""
+    spreads: Floats
+    """(original columns,) the size of each, by which their coefficients compare."""
+
+
+def orthonormal(original: Floats) -> Basis:
+    """Gram–Schmidt on the rows of `original`, by a Cholesky factor. Columns that add nothing are dropped."""
+    size, n_rows = original.shape
+    has_intercept = size > 0 and original[0, 0] == 1.0 and bool((original[0] == 1.0).all())
+    if size == has_intercept:
+        return Basis(original, np.eye(size), np.empty((0, size)), np.ones(size))
+    means = original.sum(axis=1) / n_rows * has_intercept
+    means[0] = 0.0
+    centred = original - means[:, None]
+    gram = centred @ centred.T / n_rows
+    spreads = np.sqrt(gram.diagonal())
+    # What centring leaves of a constant column is rounding error.
+    varies = spreads > 1e-13 * np.abs(means)
+    spreads = np.where(varies, spreads, np.where(means == 0, 1.0, np.abs(means)))
+    scales = varies / spreads
+    mixing, aliases = _whitening(gram * scales * scales[:, None])
+    mixing, aliases = mixing / spreads[:, None], aliases / spreads
+    columns = mixing.T @ centred
+    mixing[0] -= means @ mixing
+    aliases[:, 0] -= aliases @ means
+    return Basis(columns, mixing, aliases, spreads)
+
+
+def _whitening(correlation: Floats) -> tuple[Floats, Floats]:
+    size = len(correlation)
+    try:
+        root = np.linalg.cholesky(correlation)
+        if root.diagonal().min() ** 2 > _COLLINEAR:
+            return np.triu(np.linalg.inv(root).T), np.empty((0, size))
+    except np.linalg.LinAlgError:
+        pass
+    kept, aliases = np.empty((size, 0)), []
+    for column, unit in enumerate(np.eye(size)):
+        rest = unit - kept @ (kept.T @ correlation[column])
+        left = rest @ correlation @ rest
+        if left > _COLLINEAR:
+            kept = np.column_stack([kept, rest / np.sqrt(left)])
+        else:
+            aliases.append(rest)
+    return kept, np.array(aliases).reshape(-1, size)
+
+
+def involved(directions: Floats, spreads: Floats) -> np.ndarray:
+    """Which coefficients take a real part in any of `directions`, (directions, columns)."""
+    sizes = np.abs(directions) * spreads
+    return (sizes > 1e-3 * sizes.max(axis=1, initial=0.0, keepdims=True)).any(axis=0)

@@ -1,0 +1,91 @@
+"""Predictions for rows, with confidence intervals."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+import pandas as pd
+
+from herdstat.arrays import Floats
+from herdstat.data import Data
+from herdstat.errors import FitError, HerdstatError, require_proportion
+from herdstat.families.distributions import expit
+from herdstat.formula.variables import Variables
+from herdstat.model.core import Core
+from herdstat.model.expectation import Quantity, above, gradients, linearise, mean_of, zero_of
+from herdstat.model.rows import Rows
+
+_PIECE = 20_000
+
+
+def normal_quantile(level: float) -> float:
+    require_proportion("level", level)
+    return NormalDist().inv_cdf((1 + level) / 2)
+
+
+def require_converged(core: Core, purpose: str) -> None:
+    if not core.summary.converged:
+        raise FitError(f"This fit did not converge, so it cannot be used to {purpose}. Try a simpler model.")
+
+
+def predict_rows(core: Core, rows: Rows, exceed: float | None, level: float) -> pd.DataFrame:
+    require_converged(core, "predict")
+    z, family = normal_quantile(level), core.family
+    if exceed is not None and not (math.isfinite(exceed) and (exceed >= 0 or family.name == "gaussian")):
+        raise HerdstatError(f"exceed must be a count from 0, not {exceed!r}.")
+    names = ["mean", "lower", "upper"]
+    for name, wanted in (("p_zero", family.name != "gaussian"), ("p_exceed", exceed is not None)):
+        names += [name, f"{name}_lower", f"{name}_upper"] * wanted
+    pieces = [np.empty((len(names), 0))]
+    for piece in rows.in_pieces(_PIECE):
+        predictors = piece.predictors(core)
+        ceiling = None if family.name == "gaussian" else math.inf if family.is_count else piece.trials
+        found = _with_limits(core, piece, predictors, mean_of(core, piece), z, ceiling)
+        if "p_zero" in names:
+            found += _with_limits(core, piece, predictors, zero_of(core, piece), z, 1.0)
+        if exceed is not None:
+            found += _with_limits(core, piece, predictors, above(core, piece, exceed), z, 1.0)
+        pieces.append(np.array(found))
+    frame = pd.DataFrame(np.concatenate(pieces, axis=1).T, columns=names, copy=False)
+    if rows.levels:
+        frame["new_group"] = np.logical_or.reduce([levels < 0 for levels in rows.levels])
+    return frame
+
+
+def in_input_order(frame: pd.DataFrame, variables: Variables, data: Data | None) -> pd.DataFrame:
+    """With an empty row for each one that was left out, and the index of the user's frame."""
+    if len(frame) < len(variables.table):
+        frame = frame.astype({"new_group": "boolean"} if "new_group" in frame else {})
+        frame = frame.set_axis(pd.Index(variables.rows)).reindex(range(len(variables.table)))
+    if isinstance(data, pd.DataFrame) and len(data) == len(frame):
+        frame = frame.set_axis(data.index)
+    frame.attrs["notes"] = list(variables.notes)
+    return frame
+
+
+def _with_limits(
+    core: Core,
+    rows: Rows,
+    predictors: tuple[Floats, Floats],
+    quantity: Quantity,
+    z: float,
+    ceiling: Floats | float | None,
+) -> list[Floats]:
+    """The interval is symmetric on the scale that respects the range: plain, or log, or logit up to `ceiling`."""
+    slopes = linearise(core, quantity, *predictors)
+    gradient, variance = gradients(core, rows, slopes)
+    variance += np.einsum("ji,ji->i", core.estimates.covariance @ gradient, gradient)
+    value, margin = slopes.value, z * np.sqrt(np.maximum(variance, 0.0))
+    if ceiling is None:
+        return [value, value - margin, value + margin]
+    with np.errstate(all="ignore"):
+        share = value / ceiling
+        width = np.nan_to_num(margin / (value * (1 - share)), posinf=0.0)
+        if np.all(ceiling == math.inf):
+            lower, upper = value * np.exp(-width), value * np.exp(width)
+        else:
+            odds = np.log(share) - np.log1p(-np.minimum(share, 1.0))
+            lower, upper = ceiling * expit(odds - width), ceiling * expit(odds + width)
+        # A prediction pinned to the end of its range by an infinite coefficient has no Wald interval.
+        pinned = core.estimates.unidentified.any() & ((value < 1e-6) | (share > 1 - 1e-6))
+    return [value, np.where(pinned, np.nan, np.fmin(lower, value)), np.where(pinned, np.nan, np.fmax(upper, value))]
