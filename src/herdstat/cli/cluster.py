@@ -1,0 +1,136 @@
+"""`herdstat cluster`."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from herdstat.cli.common import PRINT, File, Output, Save, Sheet, deliver
+from herdstat.cli.parallel_options import ParallelOptions
+from herdstat.errors import HerdstatError
+
+Several = Annotated[list[str] | None, Parameter(consume_multiple=True)]
+
+
+@Parameter(name="*", group="Reading")
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    where: list[str] | None = None
+    """Rows to keep, such as "age > 12"."""
+    period: Literal["month", "quarter", "year"] | None = None
+    """Bin dates."""
+    times: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None
+    """The times of a wide table's columns, if their names do not hold them."""
+    event: str | None = None
+    """The label that counts as positive."""
+    scores: Several = None
+    """Ordered labels, from lowest to highest."""
+    positive_control: str | None = None
+    """For percent positivity: the control's column, or with --well its label."""
+    negative_control: str | None = None
+    """Likewise for the negative control, if there is one."""
+    well: str | None = None
+    """The column that marks control wells."""
+    plate: str | None = None
+    """The column of plates, with --well."""
+
+
+@Parameter(name="*", group="Models")
+@dataclass(frozen=True, kw_only=True)
+class Models:
+    method: Literal["mixture", "kmeans"] = "mixture"
+    """k-means is for trend only."""
+    covariance: Several = None
+    """Some of EEI EEA EVI VEI VEA VVI EVA VVA. By default all."""
+    distribution: Literal["normal", "t"] | None = None
+    """By default both."""
+    means: Literal["free", "linear"] | None = None
+    """By default both."""
+    gaps: Literal["observed", "impute"] = "observed"
+    """Use the visits that were made, or fill missed ones with random values."""
+    starts: int | None = None
+    """Starts for each model."""
+    resamples: int = 100
+    """Bootstrap refits that measure stability."""
+
+
+def command(
+    file: File,
+    *,
+    id: str = "herd",
+    time: str | None = None,
+    value: Several = None,
+    by: Literal["trend", "magnitude", "shape"] = "magnitude",
+    clusters: str | None = None,
+    covariates: Several = None,
+    agreement: Path | None = None,
+    herd: str | None = None,
+    colour: str | None = None,
+    sheet: Sheet = None,
+    reading: Reading = Reading(),
+    models: Models = Models(),
+    computing: ParallelOptions = ParallelOptions(),  # noqa: B008
+    save: Save = None,
+    output: Output = PRINT,
+) -> None:
+    """Group herds by the trend, magnitude or shape of their course over time.
+
+    Rows of one herd and time are averaged. `--out` writes each herd's cluster. For example:
+
+    ```
+    herdstat example antibodies > antibodies.csv
+    herdstat cluster antibodies.csv --id herd --time year --value pp \\
+        --by shape --where "age_months > 12" --covariates vaccinated
+    ```
+
+    Parameters
+    ----------
+    id
+        The column of herds.
+    time
+        The column of times or dates. Leave it out for a wide table.
+    value
+        The column of results; for a wide table, one column for each time.
+    by
+        The slope, the values, or the values standardised within each herd.
+    clusters
+        A number, or a range such as 2-5. By default it is chosen, and may be 1.
+    covariates
+        Columns to describe the clusters by, or a file with a row for each herd.
+    agreement
+        Show instead how far the clusters agree with those that --out wrote to this file.
+    herd
+        Show instead this herd's animals at each time.
+    colour
+        With --herd, the column that colours its boxplots.
+    """
+    from herdstat.parallel import scheduler_at
+    from herdstat.trajectories.cluster import cluster
+
+    if (colour and not herd) or (herd and agreement) or (save and (herd or agreement)):
+        raise HerdstatError("--colour goes with --herd; and give only one of --herd, --agreement and --save.")
+    is_file = covariates is not None and len(covariates) == 1 and Path(covariates[0]).is_file()
+    described_by: Any = Path(covariates[0]) if covariates and is_file else covariates
+    output.check(file, agreement, described_by if is_file else None, save=save)
+    options = {**vars(reading), **vars(models), "seed": computing.seed, "jobs": computing.jobs}
+    with scheduler_at(computing.scheduler):
+        result = cluster(file, id, time, value, by, _counts(clusters), covariates=described_by, sheet=sheet, **options)
+    if agreement:
+        compared = result.agreement(agreement)
+        deliver(compared, output, table=compared.table.rename(columns=str).reset_index())
+    elif herd:
+        visits = result.herd(herd, colour)
+        deliver(visits, output, table=visits.table)
+    else:
+        deliver(result, output, table=result.herds if output.out else None, save=save)
+
+
+def _counts(text: str | None) -> int | range | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d{1,9})(?:\s*(?:-|:|\.\.)\s*(\d{1,9}))?", text.strip())
+    if match is None or int(match[1]) > int(match[2] or match[1]):
+        raise HerdstatError(f"--clusters must be a number, or a range such as 2-5, not {text!r}.")
+    return range(int(match[1]), int(match[2]) + 1) if match[2] else int(match[1])

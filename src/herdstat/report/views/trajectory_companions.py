@@ -1,0 +1,109 @@
+"""What goes with a clustering: its profile, its agreement with another, and one herd's visits."""
+
+import math
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from herdstat.report.document import Document, Plot, Table
+from herdstat.report.wording import DASH, listed, number, p_phrase, p_value, percent, plural
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from herdstat.trajectories.agreement import Agreement
+    from herdstat.trajectories.herd import HerdVisits
+    from herdstat.trajectories.profile import Profile
+
+PROFILE_METHODS = (
+    "Clusters were compared with covariates by Pearson's χ² statistic for categories and the Kruskal–Wallis "
+    "statistic for numbers, with permutation p-values (asymptotic ones above 1,000 herds)."
+)
+
+
+def drawing(name: str, subject: object) -> Callable[["Figure"], None]:
+    """A figure of `report.figures.trajectories`, which is imported, with matplotlib, only when it is drawn."""
+    return lambda figure: getattr(import_module("herdstat.report.figures.trajectories"), name)(figure, subject)
+
+
+def panels_size(panels: int) -> tuple[float, float]:
+    return 7.0, 3.6 if panels <= 3 else 0.8 + 2.1 * math.ceil(panels / 3)
+
+
+def profile_document(profile: "Profile") -> Document:
+    return Document(
+        "Clusters against covariates",
+        [profile_answer(profile)],
+        tables=[profile_table(profile)],
+        plots=[profile_plot(profile)],
+        methods=PROFILE_METHODS,
+    )
+
+
+def profile_answer(profile: "Profile") -> str:
+    tests = profile.table.groupby("covariate", sort=False)["p"].first().dropna()
+    if tests.empty:
+        return "There is nothing to compare: that takes two clusters, and a covariate that differs between herds."
+    if found := [f"{name} ({p_phrase(p)})" for name, p in tests.items() if p < 0.05]:
+        return f"The clusters differ in {listed(found)}. That describes them, and does not show a cause."
+    return f"The clusters do not differ clearly in {listed(tests.index, 'or', most=6)}."
+
+
+def profile_table(profile: "Profile") -> Table:
+    rows: dict[tuple[str, str], dict[str, str]] = {}
+    for row in profile.table.itertuples():
+        is_number = pd.isna(row.level)
+        level = "mean (SD)" if is_number else row.level
+        is_first = all(covariate != row.covariate for covariate, _ in rows)
+        cells = rows.setdefault(
+            (row.covariate, level), {"Covariate": row.covariate * is_first, "": level, "p": p_value(row.p) * is_first}
+        )
+        text = f"{number(row.mean)} ({number(row.sd)})" if is_number else f"{row.herds:,} ({percent(row.share)})"
+        cells[f"Cluster {row.cluster}"] = DASH if is_number and not row.herds else text
+    frame = pd.DataFrame(rows.values())
+    frame = frame[[*frame.columns.drop("p"), "p"]]
+    return Table("Herds by cluster and covariate", frame, note="Each p is for one covariate, with no adjustment.")
+
+
+def profile_plot(profile: "Profile") -> Plot:
+    panels = min(profile.table["covariate"].nunique(), 9)
+    return Plot("profile", "The covariates in each cluster.", drawing("profile", profile), panels_size(panels))
+
+
+def agreement_document(agreement: "Agreement") -> Document:
+    ours, theirs = agreement.names
+    answer = (
+        f"Of all pairs among {plural(agreement.n_herds, 'herd')}, the two clusterings treat {percent(agreement.rand)} "
+        f"alike: together in both, or apart in both (Rand index {agreement.rand:.4f}). Much of that is to be expected "
+        f"by chance. The adjusted Rand index, which is 0 by chance and 1 for the same clusters, is "
+        f"{agreement.adjusted_rand:.4f}."
+    )
+    frame = agreement.table.rename(columns=str)
+    frame.insert(len(frame.columns), "All", frame.sum(axis=1), allow_duplicates=True)
+    frame.insert(0, ours, list(map(str, frame.index)), allow_duplicates=True)
+    return Document(
+        "Agreement between two clusterings",
+        [answer],
+        tables=[Table(f"Herds by {ours} cluster (rows) and {theirs} cluster (columns)", frame)],
+        plots=[Plot("table", "Herds in each pair of clusters.", drawing("cross_table", agreement))],
+        methods="Clusterings were compared by the Rand index and its adjusted form (Hubert and Arabie 1985).",
+    )
+
+
+def herd_document(herd: "HerdVisits") -> Document:
+    frame = herd.table
+    answer = (
+        f"{plural(int(frame['results'].sum()), 'result')} at {plural(len(frame), 'visit')}. The mean "
+        f"{herd.value_name} was {number(frame['mean'].iloc[0])} at the first and {number(frame['mean'].iloc[-1])} at "
+        "the last."
+    )
+    headings = [herd.time_name, "Results", "Mean", "Lower quartile", "Median", "Upper quartile", herd.colour]
+    return Document(
+        f"Herd {herd.herd}",
+        [answer],
+        tables=[Table("Visits", frame.rename(columns=dict(zip(frame.columns, headings, strict=False))))],
+        plots=[Plot("boxplots", "Results at each visit. The line joins the medians.", drawing("boxplots", [herd]))],
+        methods="Boxes span the quartiles, and whiskers reach the last result within 1.5 times that span.",
+    )

@@ -1,0 +1,1 @@
+"""Cluster herds by the trend, magnitude or shape of their course over time."""

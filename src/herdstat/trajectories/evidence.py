@@ -1,0 +1,73 @@
+"""Are there clusters at all? A parametric bootstrap of the gain in BIC over one cluster."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from herdstat.arrays import Floats
+from herdstat.parallel import parallel_map
+from herdstat.trajectories.mixture import best_of, one_cluster, run_em
+from herdstat.trajectories.models import Menu, Model
+from herdstat.trajectories.one_shape import fit_one_shape
+from herdstat.trajectories.sample import Herds, standardised
+from herdstat.trajectories.starts import starting_partitions
+
+SIMULATIONS = 99
+LEVEL = 0.05
+MOST_HERDS = 500
+"""Beyond this many herds BIC needs no help with slopes and magnitudes, and shapes are tested on a sample."""
+# A short search, the same for the data as for each simulated set, keeps the test both fair and quick.
+_COVARIANCES = ("EEI", "EEA", "EVI", "VVA")
+_STARTS = 4
+_STEPS = 9
+
+
+@dataclass(frozen=True)
+class Evidence:
+    gain: float
+    """The BIC of one cluster, less the lowest BIC of several."""
+    p: float
+    """The share of one-cluster data sets, counting the real one, that gained as much."""
+    simulations: int = SIMULATIONS
+
+    @property
+    def supports_clusters(self) -> bool:
+        return self.p <= LEVEL
+
+
+def weigh_evidence(herds: Herds, menu: Menu, seed: int, jobs: int | None) -> Evidence | None:
+    """None where the test is not needed."""
+    if len(herds) > MOST_HERDS and not herds.geometry.is_shape:
+        return None
+    random = np.random.default_rng([seed, 2])
+    herds = herds.at_most(MOST_HERDS, random)
+    single = one_cluster(herds)
+    if single.collapsed:
+        return None
+    covariances = tuple(name for name in menu.covariances if name in _COVARIANCES) or menu.covariances
+    menu = Menu(menu.clusters, covariances)
+    observed = _gain(herds, menu, random)
+    mean, covariance = fit_one_shape(herds) if herds.geometry.is_shape else (single.means[0], single.covariances[0])
+    simulate = partial(_simulated_gain, herds, menu, mean, np.linalg.cholesky(covariance).T, seed)
+    gains = parallel_map(simulate, range(SIMULATIONS), jobs=jobs, label="Simulating one cluster", threads=True)
+    return Evidence(observed, (1 + sum(gain >= observed for gain in gains)) / (1 + SIMULATIONS))
+
+
+def _simulated_gain(herds: Herds, menu: Menu, mean: Floats, spread: Floats, seed: int, simulation: int) -> float:
+    random = np.random.default_rng([seed, 3, simulation])
+    features = (mean + random.standard_normal((len(herds), len(mean))) @ spread) @ herds.geometry.contrasts
+    features[herds.missing] = np.nan
+    return _gain(herds.with_values(standardised(features) if herds.geometry.is_shape else features), menu, random)
+
+
+def _gain(herds: Herds, menu: Menu, random: np.random.Generator) -> float:
+    lowest = {}
+    for clusters in menu.clusters:
+        partitions = starting_partitions(herds, clusters, _STARTS, random)
+        fits = [
+            best_of(run_em(herds, Model(clusters, name), partitions=partitions, steps=_STEPS, tolerance=1e-3))
+            for name in menu.distinct_covariances(clusters, herds.geometry.dim)
+        ]
+        lowest[clusters] = min(fit.bic(len(herds)) for fit in fits)
+    return lowest.pop(1) - min(lowest.values())

@@ -1,0 +1,36 @@
+"""Partitions from which EM sets out."""
+
+import numpy as np
+
+from herdstat.arrays import Floats, Ints
+from herdstat.trajectories.kmeans import kmeans
+from herdstat.trajectories.sample import Herds
+
+
+def starting_partitions(herds: Herds, clusters: int, count: int, random: np.random.Generator) -> Ints:
+    """Up to `count` distinct partitions (·, herds), of several kinds, since no one kind finds every sort of cluster."""
+    if clusters == 1:
+        return np.zeros((1, len(herds)), np.int64)
+    points = herds.sample.filled @ herds.geometry.contrasts.T
+    # Where herds differ mostly in level, plain distances hide clusters that differ in their course.
+    whitened = _whitened(points)
+    kinds = [(points, 20), (whitened, 20), (points, 0), (whitened, 0)]
+    partitions = [
+        kmeans(coordinates, clusters, runs, rounds, random)[0]
+        for kind, (coordinates, rounds) in enumerate(kinds)
+        if (runs := len(range(kind, count, len(kinds))))
+    ]
+    return _distinct(np.concatenate(partitions), clusters)
+
+
+def _whitened(points: Floats) -> Floats:
+    centred = points - points.mean(axis=0)
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    return centred @ axes / np.sqrt(variances + 0.01 * variances.mean() + 1e-12)
+
+
+def _distinct(partitions: Ints, clusters: int) -> Ints:
+    """Drop partitions that only rename the clusters of an earlier one."""
+    first_member = (partitions[:, None, :] == np.arange(clusters)[:, None]).argmax(axis=2)
+    names = np.take_along_axis(first_member, partitions, axis=1)
+    return partitions[sorted({row.tobytes(): run for run, row in enumerate(names)}.values())]
