@@ -28,25 +28,28 @@ _HELP = """Statistics for animals in pens, herds and villages.
 `herdstat COMMAND --help` shows a command's options and an example."""
 
 
-def build_app() -> App:
+def build_app(arguments: Sequence[str] = ()) -> App:
     app = App(
         name="herdstat",
         help=_HELP,
         version=__version__,
         default_parameter=Parameter(negative_iterable=(), negative_none=()),
+        suppress_keyboard_interrupt=False,
         result_action="return_value",
     )
     for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
         if find_spec(f"herdstat.cli.{target.partition(':')[0]}"):
-            app.command(f"herdstat.cli.{target}", name=name, help=summary, sort_key=order)
+            # A summary spares the import for the list of commands, but would hide the command's own help.
+            listed = None if name in arguments[:1] else summary
+            app.command(f"herdstat.cli.{target}", name=name, help=listed, sort_key=order)
     return app
 
 
-def run(arguments: Sequence[str] | None = None) -> int:
+def run(arguments: Sequence[str]) -> int:
     """Run the command and return its exit status."""
     try:
         with announcing_compilation():
-            build_app()(arguments, exit_on_error=False, print_error=False)
+            build_app(arguments)(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except CycloptsError as error:
         tell(f"Error: {error}\nAdd --help to see the options and an example.")
@@ -68,4 +71,4 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 def main() -> NoReturn:
     tolerate_any_text()
-    sys.exit(run())
+    sys.exit(run(sys.argv[1:]))

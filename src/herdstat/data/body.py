@@ -1,6 +1,5 @@
 """Cut the table out of a grid: below its header, without empty rows, totals and footnotes."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,21 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from herdstat.arrays import Ints
+from herdstat.data.foot import foot_notes
 from herdstat.data.grid import HEAD_ROWS, Grid
 from herdstat.data.header import find_header, require_one_row
 from herdstat.data.names import locate, matching
-from herdstat.data.numbers import is_number
 from herdstat.data.raw import RawTable
-from herdstat.data.spelling import quoted
+from herdstat.data.spelling import MISSING, quoted
 from herdstat.errors import DataError
-
-_SUMMARY = re.compile(
-    r"(grand |overall |sub-? ?)?(totals?|totaa?le?|sum|summe|somme|suma|gesamt|insgesamt|mean|average|median|sd)"
-    r"( \(.*\)| général| general| all \w+)? ?:?",
-    re.IGNORECASE,
-)
-_FOOTNOTE = re.compile(r"[*#©†]|```|_{3}|-{3}|(source|notes?|quelle)\b|\(?\d+ rows|(\S+ ){4}", re.IGNORECASE)
-_FOOT_ROWS = 30
 
 
 def cut_table(grid: Grid, needed: Sequence[str], optional: Sequence[str]) -> RawTable:
@@ -41,9 +32,12 @@ def cut_table(grid: Grid, needed: Sequence[str], optional: Sequence[str]) -> Raw
 
     keep = np.ones(len(grid), bool)
     keep[_empty_rows(grid)] = keep[: header + 1] = False
+    if header + 1 < len(head) and MISSING.issuperset(head[header + 1]) and "-" in head[header + 1]:
+        keep[header + 1] = False  # a row of units for columns that have none
     rows = np.flatnonzero(keep)
-    foot = _foot_length(grid, rows, notes)
-    rows = rows[: len(rows) - foot]
+    foot = foot_notes(grid, rows)
+    rows = rows[: len(rows) - len(foot)]
+    notes += foot
     unbroken = len(rows) == 0 or rows[-1] - rows[0] + 1 == len(rows)
     if not unbroken:
         notes.append(f"Empty rows were skipped, the first in {grid.place(rows[np.argmax(np.diff(rows) > 1)] + 1)}.")
@@ -71,32 +65,11 @@ def _is_blank(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _empty_rows(grid: Grid) -> Ints:
-    rows = _where(_is_blank(grid.columns[0]))
-    for column in grid.columns[1:]:
+    rows = _where(pc.less(grid.columns[0], "!"))  # quick, and true of whatever is empty or starts with a space
+    for column in grid.columns:
         if len(rows):
             rows = rows[_where(_is_blank(column.take(rows)))]
     return rows
-
-
-def _foot_length(grid: Grid, rows: Ints, notes: list[str]) -> int:
-    """How many of the last rows are totals or footnotes."""
-    length = 0
-    for row in rows[:0:-1][:_FOOT_ROWS].tolist():
-        filled = [(index, cell) for index, cell in enumerate(grid.rows(row, 1)[0]) if cell]
-        index, word = next(((index, cell) for index, cell in filled if not is_number(cell)), (0, ""))
-        if _SUMMARY.fullmatch(word) and not _is_a_level(grid.columns[index], int(rows[0]), row, word):
-            notes.append(f"The summary row {quoted(word)} in {grid.place(row)} was left out.")
-        elif len(filled) == 1 and (word == "```" or (len(grid.columns) > 1 and _FOOTNOTE.match(word))):
-            notes.append(f"The footnote in {grid.place(row)} was left out.")
-        else:
-            break
-        length += 1
-    return length
-
-
-def _is_a_level(column: pa.ChunkedArray, first: int, row: int, word: str) -> bool:
-    """Whether a word such as 'total' is an ordinary value of its column, as it also occurs higher up."""
-    return bool(pc.any(pc.equal(column[first:row], word)).as_py())
 
 
 def _require_header_once(grid: Grid, headers: Sequence[str], header: int, used: Sequence[int]) -> None:

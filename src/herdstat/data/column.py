@@ -1,7 +1,10 @@
 """One column's cells. Text is examined once for each distinct value, however many rows there are."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -34,6 +37,16 @@ class Distinct:
 
     def first_row(self, value_index: int) -> int:
         return int(np.argmax(self.codes == value_index))
+
+
+def map_chunks(work: Callable[[pa.Array, int], None], cells: pa.ChunkedArray) -> None:
+    """Call `work(chunk, its first row)` on all chunks. Arrow releases the GIL, so threads help."""
+    starts = accumulate(map(len, cells.chunks), initial=0)
+    if cells.num_chunks == 1:
+        return work(cells.chunk(0), 0)
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        list(threads.map(work, cells.chunks, starts))
+    return None
 
 
 class Column:

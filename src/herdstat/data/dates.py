@@ -1,7 +1,7 @@
 """Cells as dates, with the order of day and month that the column itself settles."""
 
 import re
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -68,7 +68,8 @@ def distinct_dates(column: Column) -> list[datetime]:
 
 
 def is_date(cell: object) -> bool:
-    return isinstance(cell, date) or (isinstance(cell, str) and not cell.isalpha() and _parts(cell) is not None)
+    text = as_text(cell)
+    return not text.isalpha() and _parts(text) is not None
 
 
 def is_mostly_dates(column: Column) -> bool:

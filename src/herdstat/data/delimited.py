@@ -4,7 +4,8 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -23,31 +24,33 @@ from herdstat.errors import DataError
 _SEPARATORS = ",;\t| "
 _DECIMAL_COMMA = re.compile(r"-?[\d.]+,(\d\d?|\d{4,})")
 # Other code pages are left out: from the few accents in a table, they are guessed wrongly more often than rightly.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_HEAD_BYTES = 1 << 20
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_LEGACY_NOTE = "The text was read as Western European (Windows-1252). If names look wrong, save the file as UTF-8."
+_HEAD_BYTES = _BLOCK_BYTES = 1 << 20
 
 
 def read_delimited(content: bytes, source: str, wanted: Sequence[str]) -> Grid:
     encoding = chardet.detect(content, max_bytes=max(len(content), 1), include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise DataError(f"{source} is not a table that herdstat can read. Save it as CSV or xlsx.")
-    content = content.decode(encoding).encode()
-    separator, head = max(((sign, _head(content, sign)) for sign in _SEPARATORS), key=lambda s: _fit(*s, wanted))
+    if encoding not in ("ascii", "utf-8"):  # which Arrow takes as they are
+        content = content.decode(encoding, errors="replace").encode()
+    heads = {sign: _head(content, sign) for sign in _SEPARATORS}
+    separator = max(heads, key=lambda sign: _fit(sign, heads[sign], wanted))
+    head = heads[separator]
     require_within(source, max(map(len, head), default=0), MAX_COLUMNS, "columns")
+    has_quotes = b'"' in content
+    columns, widths = _split(content, source, separator, head, has_quotes)
 
     def place(row: int) -> str:
         """Quoted cells may hold line breaks, so count those of the rows above."""
-        breaks = (pc.sum(pc.count_substring_regex(column[:row], "\r\n?|\n")).as_py() or 0 for column in columns)
+        breaks = (pc.sum(pc.count_substring_regex(column[:row], r"\r\n?|\n")).as_py() or 0 for column in columns)
         return f"line {row + 1 + (sum(breaks) if has_quotes else 0)}"
 
-    has_quotes = b'"' in content
-    columns, widths = _split(content, source, separator, head)
     commas = separator != "," and any(_DECIMAL_COMMA.fullmatch(cell) for row in head for cell in row)
-    grid = Grid(source, columns, place, widths=widths, points_may_group=separator == ";" or commas)
-    lines = (
-        max(content.count(b"\n"), content.count(b"\r")) + (not content.endswith((b"\n", b"\r"))) if has_quotes else 0
-    )
-    if lines > len(grid):
+    notes = (_LEGACY_NOTE,) if encoding == "Windows-1252" and not content.isascii() else ()
+    grid = Grid(source, columns, place, widths=widths, notes=notes, points_may_group=separator == ";" or commas)
+    if has_quotes:
         _require_closed_quotes(grid, separator)
     return grid
 
@@ -75,30 +78,39 @@ def _fit(separator: str, head: list[list[str]], wanted: Sequence[str]) -> tuple[
 
 
 def _split(
-    content: bytes, source: str, separator: str, head: list[list[str]]
+    content: bytes, source: str, separator: str, head: list[list[str]], has_quotes: bool
 ) -> tuple[list[pa.ChunkedArray], Ints | None]:
     """Arrow splits the lines of the usual width, and hands over the few others."""
     width = Counter(len(row) for row in head if row).most_common(1)[0][0] if any(head) else 1
+    names = list(map(str, range(width)))
     odd: dict[int, list[str]] = {}
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-        odd[row.number - 1] = next(_records(row.text, separator), [])
+        odd[row.number - 1] = next(_records(row.text[: csv.field_size_limit()], separator), [])
         return "skip"
 
-    names = list(map(str, range(width)))
-    if separator == " " or f'{separator} "'.encode() in content[:_HEAD_BYTES] or not content:
-        # Arrow cannot skip the spaces that pad cells.
-        odd.update(enumerate(_records(content.decode(), separator)))
-        columns = [pa.chunked_array([], pa.string())] * width
-    else:
-        columns = pyarrow.csv.read_csv(
+    def by_arrow(on_odd_row: Callable[[Any], str] | None, block_bytes: int) -> list[pa.ChunkedArray]:
+        return pyarrow.csv.read_csv(
             pa.BufferReader(content if content.endswith((b"\n", b"\r")) else content + b"\n"),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 22),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=on_odd_row is None, block_size=block_bytes),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+                delimiter=separator,
+                newlines_in_values=has_quotes,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_odd_row,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         ).columns
+
+    if separator == " " or f'{separator} "'.encode() in content[:_HEAD_BYTES] or not content:
+        # Arrow cannot skip the spaces that pad cells.
+        odd.update(enumerate(_records(content.decode(errors="replace"), separator)))
+        columns = [pa.chunked_array([], pa.string())] * width
+    else:
+        if len(content) > _BLOCK_BYTES:
+            with suppress(pa.ArrowInvalid):  # threads are faster, but cannot say where an odd row was
+                return by_arrow(None, _BLOCK_BYTES), None
+        columns = by_arrow(set_aside, 64 * _BLOCK_BYTES)
     return _with_odd_rows(source, columns, odd) if odd else (columns, None)
 
 
@@ -123,10 +135,15 @@ def _require_closed_quotes(grid: Grid, separator: str) -> None:
     """A quote that is never closed swallows the rows below it into one cell."""
     usual = len(grid.columns) if grid.widths is None else int(np.median(grid.widths))
     swallowed_row = rf"[\r\n]([^\r\n]*[{separator}]){{{min(usual - 1, 100)}}}"
-    for column in grid.columns:
+    for column in filter(_has_line_breaks, grid.columns):
         row = pc.index(pc.match_substring_regex(column, swallowed_row), True).as_py()
         if row >= 0:
             raise DataError(
                 f'In {grid.source}, {grid.place(row)} opens a quote (") that runs on over the rows below. '
                 "Close it or remove it."
             )
+
+
+def _has_line_breaks(column: pa.ChunkedArray) -> bool:
+    texts = (chunk.buffers()[2].to_pybytes() for chunk in column.chunks if len(chunk))
+    return any(b"\n" in text or b"\r" in text for text in texts)

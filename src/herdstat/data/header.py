@@ -25,6 +25,8 @@ def find_header(rows: Rows, wanted: Sequence[str]) -> tuple[int, int]:
             best, best_score = index, score
         if score == (len(keys), True) or (score[0] == len(keys) > 2):
             break
+    while best + 1 < len(rows) and rows[best + 1] == rows[best]:  # header cells merged over several rows
+        best += 1
     return best, max(best_score[0], 0)
 
 

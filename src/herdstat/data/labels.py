@@ -12,23 +12,27 @@ from herdstat.data.spelling import as_text, label_key, quoted, some, truth
 
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)", re.ASCII)
 _BOOLEANS = {"true": "True", "false": "False"}
+_FALSE_IDENTIFIERS = (
+    (
+        "total",
+        re.compile(r"(.* )?(sub-?)?totals?:?", re.IGNORECASE),
+        "looks like a row of totals, which would count its animals twice. Delete such rows, or rename it.",
+    ),
+    (
+        "e+1",
+        re.compile(r"\d[.,]\d{1,5}E\+1\d"),
+        "is a long number whose last digits a spreadsheet has dropped. Export it again with the column as text.",
+    ),
+)
 _HETEROZYGOTE = re.compile(r"([A-Z])(?![A-Z])(?i:\1)")
 
 
 def to_identifiers(column: Column) -> pd.Categorical:
-    """Levels as typed. Two that differ only in letter case may be one herd or two, so they are refused."""
+    """Levels as typed. What may or may not be another herd is refused."""
     texts = label_texts(column)
-    if column.storage == "O" and not column.is_categorical and len(set(map(str.casefold, texts))) < len(set(texts)):
-        first: dict[str, int] = {}
-        for index, text in enumerate(texts):
-            other = first.setdefault(text.casefold(), index)
-            if texts[other] != text:
-                raise column.error_at_value(
-                    index,
-                    f"{quoted(text)} differs only in letter case from {quoted(texts[other])} in "
-                    f"{column.raw.place(column.distinct.first_row(other))}. Spell them alike if they are the same, "
-                    "and rename one if they are not.",
-                )
+    if column.storage == "O" and not column.is_categorical:
+        _require_one_case(column, texts)
+        _require_real_identifiers(column, texts)
     return as_categorical(column, texts)
 
 
@@ -67,6 +71,27 @@ def as_categorical(column: Column, texts: list[str]) -> pd.Categorical:
         codes = column.distinct.spread([code_of[text] for text in texts], -1, np.int32)
     dtype = pd.CategoricalDtype(pd.Index(levels, dtype=object))
     return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
+
+
+def _require_one_case(column: Column, texts: list[str]) -> None:
+    first: dict[str, int] = {}
+    for index, folded in enumerate(map(str.casefold, texts)):
+        other = first.setdefault(folded, index)
+        if other != index and texts[other] != texts[index]:
+            raise column.error_at_value(
+                index,
+                f"{quoted(texts[index])} differs only in letter case from {quoted(texts[other])} in "
+                f"{column.raw.place(column.distinct.first_row(other))}. Spell them alike if they are the same, "
+                "and rename one if they are not.",
+            )
+
+
+def _require_real_identifiers(column: Column, texts: list[str]) -> None:
+    together = "\n".join(texts).lower()
+    for hint, pattern, problem in _FALSE_IDENTIFIERS:
+        for index, text in enumerate(texts) if hint in together else ():
+            if pattern.fullmatch(text):
+                raise column.error_at_value(index, f"{quoted(text)} {problem}")
 
 
 def _merge_spellings(column: Column, texts: list[str], meaning: Callable[[str], object]) -> list[str]:

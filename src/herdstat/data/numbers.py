@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from herdstat.arrays import Floats
-from herdstat.data.column import Column
+from herdstat.data.column import Column, map_chunks
 from herdstat.data.spelling import MISSING, quoted
 
 
 def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping} '’]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}}"  # the second is 1,00,000
+    in_lakhs = r"[1-9]\d?(?:,\d\d)+,\d{3}" if grouping == "," else "(?!)"  # 1,00,000
+    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping} '’]\d{{3}})+|{in_lakhs}"
     return re.compile(rf"[-+]?(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 
 
@@ -29,32 +30,39 @@ _GAPS = pa.array(sorted(MISSING))
 
 def to_numbers(column: Column, advice: str = "") -> Floats:
     """NaN where missing. `advice` is added to the message about a cell that is not a number."""
-    numbers = ready_numbers(column)
+    numbers = plain_numbers(column)
     if numbers is None:
-        numbers = column.distinct.spread(_parse(column, advice), np.nan, np.float64)
-    infinite = np.isinf(numbers)
-    if infinite.any():
-        raise column.error(int(infinite.argmax()), "the value is infinite. Correct it, or leave the cell empty.")
+        numbers = _finite(column, column.distinct.spread(_parse(column, advice), np.nan, np.float64))
     return numbers
 
 
-def ready_numbers(column: Column) -> Floats | None:
+def plain_numbers(column: Column) -> Floats | None:
     """The column if it is stored as numbers or written in plain ones, which needs no look at single values."""
     cells = column.cells
     if column.storage in "iufb":
-        return cells.astype(np.float64) if isinstance(cells, np.ndarray) else cells.to_numpy(np.float64, True, np.nan)
-    if not isinstance(cells, pa.ChunkedArray) or not _could_be_plain(cells[:16].to_pylist()):
-        return None
-    gaps = pc.is_in(cells, _GAPS)
-    spellings = cells.filter(gaps).unique().to_pylist()
-    try:
-        numbers = (pc.if_else(gaps, None, cells) if spellings else cells).cast(pa.float64())
-    except pa.ArrowInvalid:
+        numbers = cells.astype(float) if isinstance(cells, np.ndarray) else cells.to_numpy(float, True, np.nan)
+        return _finite(column, numbers) if column.storage == "f" else numbers
+    if not isinstance(cells, pa.ChunkedArray) or not _could_be_plain(cells[:4].to_pylist()):
         return None
     if column.raw.points_may_group and _points_are_open(cells):
         return None
+    numbers, spellings = np.empty(len(cells)), []
+
+    def convert(chunk: pa.Array, start: int) -> None:
+        try:
+            converted = chunk.cast(pa.float64())
+        except pa.ArrowInvalid:
+            gaps = pc.is_in(chunk, _GAPS)
+            spellings.extend(chunk.filter(gaps).unique().to_pylist())
+            converted = pc.if_else(gaps, None, chunk).cast(pa.float64())
+        numbers[start : start + len(chunk)] = converted.to_numpy(zero_copy_only=False)
+
+    try:
+        map_chunks(convert, cells)
+    except pa.ArrowInvalid:
+        return None
     column.note_missing(spellings)
-    return np.require(numbers.to_numpy(), requirements="W")
+    return _finite(column, numbers)
 
 
 def is_number(cell: object) -> bool:
@@ -67,12 +75,28 @@ def is_number(cell: object) -> bool:
 
 def is_mostly_numbers(column: Column) -> bool:
     """Whether the column was meant to hold numbers, so that its other cells are mistakes."""
-    values = column.distinct.values
+    values = [value.removesuffix("%").rstrip() if isinstance(value, str) else value for value in column.distinct.values]
     if not any(map(is_number, values)):
         return not values
+    if _ends_in_open_class(values):
+        return False
     numeric = [is_number(value) or bool(_BOUND.fullmatch(str(value))) for value in values]
     counts = column.distinct.counts()
     return bool(2 * counts[numeric].sum() >= counts.sum())
+
+
+def _ends_in_open_class(values: list[object]) -> bool:
+    """Whether the values are classes like the parities 1, 2 and 3+."""
+    classes = [re.fullmatch(r"([0-9]{1,2})(\+?)", str(value)) for value in values[:20]]
+    ordered = sorted((int(found[1]), found[2]) for found in classes if found)
+    return len(ordered) == len(values) and "".join(sign for _, sign in ordered) == ordered[-1][1] == "+"
+
+
+def _finite(column: Column, numbers: Floats) -> Floats:
+    infinite = np.isinf(numbers)
+    if infinite.any():
+        raise column.error(int(infinite.argmax()), "the value is infinite. Correct it, or leave the cell empty.")
+    return numbers
 
 
 def _could_be_plain(first_cells: list[str | None]) -> bool:
@@ -80,8 +104,12 @@ def _could_be_plain(first_cells: list[str | None]) -> bool:
 
 
 def _points_are_open(cells: pa.ChunkedArray) -> bool:
-    pointed = cells.filter(pc.match_substring(cells, "."))
-    return bool(pc.any(pc.match_substring_regex(pointed, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")).as_py())
+    """Whether there are points, and each could as well separate thousands."""
+    for part in (cells[:1000], cells):
+        pointed = part.filter(pc.match_substring(part, "."))
+        if len(pointed) and not pc.all(pc.match_substring_regex(pointed, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")).as_py():
+            return False
+    return len(pointed) > 0
 
 
 def _in_ascii(text: str) -> str:
@@ -107,6 +135,7 @@ def _parse(column: Column, advice: str) -> list[float]:
         column.note("the comma was read as the decimal mark")
     if any(len(plain[index]) < len(text) for index, text in texts.items()):
         column.note("thousands separators were dropped")
+    # Through text, a whole number too large for a float is infinite instead of an exception.
     return [float(plain.get(index, str(value) if type(value) is int else value)) for index, value in enumerate(values)]
 
 

@@ -13,7 +13,7 @@ from herdstat.data.dates import distinct_dates, is_mostly_dates, to_dates
 from herdstat.data.events import to_events
 from herdstat.data.labels import as_categorical, to_factor, to_identifiers
 from herdstat.data.names import locate, matching
-from herdstat.data.numbers import is_mostly_numbers, ready_numbers, to_numbers
+from herdstat.data.numbers import is_mostly_numbers, plain_numbers, to_numbers
 from herdstat.data.raw import RawTable
 from herdstat.data.spelling import as_text, quoted
 from herdstat.errors import DataError
@@ -72,7 +72,9 @@ class Table:
     def predictor(self, name: str) -> Floats | pd.Categorical:
         """Numbers if the column is meant to hold them, else a factor."""
         column = self._column(name)
-        if column.is_categorical or not self._holds_numbers(column):
+        if column.storage != "b" and (numbers := plain_numbers(column)) is not None:
+            return numbers
+        if column.storage != "O" or column.is_categorical or not is_mostly_numbers(column):
             return self.factor(name)
         written = name if name.isidentifier() else f"`{name}`"
         return to_numbers(column, advice=f" If the column holds categories, write C({written}) in the formula.")
@@ -88,17 +90,13 @@ class Table:
     def kind(self, name: str) -> Literal["number", "date", "text"]:
         """What most of the column's cells are."""
         column = self._column(name)
-        return "number" if self._holds_numbers(column) else "date" if is_mostly_dates(column) else "text"
+        if column.storage in "iuf" or (column.storage == "O" and is_mostly_numbers(column)):
+            return "number"
+        return "date" if is_mostly_dates(column) else "text"
 
     def error(self, name: str, position: int, problem: str) -> DataError:
         """An error to raise about one cell: 'In FILE, column NAME, line 7: PROBLEM.'"""
         return self._column(name).error(int(position), problem)
-
-    @staticmethod
-    def _holds_numbers(column: Column) -> bool:
-        if column.storage != "O":
-            return column.storage in "iuf"
-        return ready_numbers(column) is not None or is_mostly_numbers(column)
 
     def _index(self, name: str) -> int:
         if name not in self._indices:

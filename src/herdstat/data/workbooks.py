@@ -5,10 +5,11 @@ import re
 import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
 
 from herdstat.data.grid import HEAD_ROWS, Grid
 from herdstat.data.header import find_header
@@ -23,26 +24,24 @@ _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>')
 def read_workbook(content: bytes, source: str, wanted: Sequence[str], sheet: str | int | None) -> Grid:
     if zipfile.is_zipfile(io.BytesIO(content)):
         _require_modest(zipfile.ZipFile(io.BytesIO(content)), source)
-    book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=not _is_ods(content))
+    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+    is_ods = b"opendocument" in content[:200]  # calamine cannot see its merged cells
+    load = partial(book.get_sheet_by_name, load_merged_cells=not is_ods)
     sheets = [about for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet]
     if sheet is not None:
-        return _grid(book.get_sheet_by_name(_named([about.name for about in sheets], sheet, source)), source, True)
+        return _grid(load(_named([about.name for about in sheets], sheet, source)), source, True)
     visible = [about.name for about in sheets if about.visible == SheetVisibleEnum.Visible]
     if not visible:
         raise DataError(f"There is no table in {source}: it has no visible sheet.")
     if len(visible) == 1:
-        return _grid(book.get_sheet_by_name(visible[0]), source, False)
-    scores = {name: _score(book.get_sheet_by_name(name), wanted) for name in visible}
+        return _grid(load(visible[0]), source, False)
+    scores = {name: _score(load(name), wanted) for name in visible}
     chosen, *rivals = (name for name in visible if scores[name] == max(scores.values()))
     note = f"Sheet {quoted(chosen)} was read."
     if rivals:
         note += f" The same columns are also in {some(rivals)}, which you can choose with sheet."
-    grid = _grid(book.get_sheet_by_name(chosen), source, True)
+    grid = _grid(load(chosen), source, True)
     return replace(grid, notes=(note, *grid.notes))
-
-
-def _is_ods(content: bytes) -> bool:
-    return b"opendocument" in content[:200]
 
 
 def _require_modest(archive: zipfile.ZipFile, source: str) -> None:
@@ -80,12 +79,19 @@ def _score(sheet: CalamineSheet, wanted: Sequence[str]) -> tuple[int, bool]:
     return find_header(head, wanted)[1], len(head) > 1
 
 
+def _merged_ranges(sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    try:
+        return sheet.merged_cell_ranges or []
+    except MergedCellsNotSupported:
+        return []
+
+
 def _grid(sheet: CalamineSheet, source: str, name_the_sheet: bool) -> Grid:
     cells = np.array(sheet.to_python(skip_empty_area=False), dtype=object, ndmin=2)
     notes: tuple[str, ...] = ()
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
-        # A herd's name merged down its animals belongs to each. In the first row it is a tall header.
-        if left == right and 0 < top < min(bottom, len(cells)) and left < cells.shape[1]:
+    for (top, left), (bottom, right) in _merged_ranges(sheet):
+        # A herd's name merged down beside its animals belongs to each of them.
+        if left == right and top < min(bottom, len(cells)) and left < cells.shape[1]:
             cells[top : bottom + 1, left] = cells[top, left]
             notes = ("Cells merged over several rows gave their value to each of those rows.",)
     stored = list(cells.T)

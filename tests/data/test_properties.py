@@ -1,0 +1,79 @@
+"""Whatever comes in, the reader gives a result or a HerdstatError, and what was written is what is read."""
+
+import csv
+import io
+from contextlib import suppress
+
+import pandas as pd
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from herdstat import HerdstatError
+from herdstat.data import read_table
+
+quick = settings(
+    max_examples=150, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+PIECES = [*'xy,,;\t\n\n\r"" 0125.-/%e+é\0', "x,y\n", "NA", "Total", "yes", "2021-03-04", "13/04/21", "1,234", "１", "٣"]
+CELLS = st.one_of(
+    st.none(),
+    st.booleans(),
+    st.integers(),
+    st.floats(),
+    st.decimals(allow_nan=False),
+    st.dates(),
+    st.datetimes(),
+    st.timedeltas(),
+    st.binary(max_size=3),
+    st.lists(st.integers(), max_size=1),
+    st.lists(st.sampled_from(PIECES), max_size=4).map("".join),
+    st.text(max_size=4),
+)
+
+
+def use_in_every_role(table):
+    for role in (table.numbers, table.labels, table.factor, table.predictor, table.dates, lambda x: table.events(x)[0]):
+        with suppress(HerdstatError):
+            assert len(role("x")) == len(table) > 0
+    with suppress(HerdstatError):
+        assert table.kind("x") in ("number", "date", "text")
+
+
+@quick
+@given(
+    st.binary(max_size=60) | st.lists(st.sampled_from(PIECES), max_size=40).map(lambda p: "".join(p).encode()),
+    st.sampled_from([b"", b"x,y\n", b"x\n"]),
+)
+def test_any_bytes(saved, content, header):
+    try:
+        table = read_table(saved(header + content), ["x"], optional=["y"])
+    except HerdstatError as error:
+        assert "could not be read" not in str(error) or not header, "a fault of the reader, passed off as the file's"
+    else:
+        use_in_every_role(table)
+
+
+@quick
+@given(st.lists(CELLS, min_size=1, max_size=5), st.booleans())
+def test_any_frame(cells, infer):
+    column = pd.Series(cells, dtype=object)
+    use_in_every_role(read_table(pd.DataFrame({"x": column.infer_objects() if infer else column}), ["x"]))
+
+
+@quick
+@given(
+    st.lists(st.tuples(st.from_regex(r'H[0-9é,;"|]{0,4}', fullmatch=True), st.integers(-(10**9), 10**9)), min_size=1),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([".", ",", ",.", ".,", " ,"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.booleans(),
+)
+def test_what_was_written_is_read(saved, records, separator, marks, encoding, line_end, titled):
+    style = str.maketrans({",": marks[:-1], ".": marks[-1]})
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator, lineterminator=line_end)
+    writer.writerows([["Weights, 2021"], []] * titled + [["herd", "weight"]])
+    writer.writerows((herd, f"{cents / 100:,.2f}".translate(style)) for herd, cents in records)
+    table = read_table(saved(text.getvalue().encode(encoding)), ["herd", "weight"])
+    assert list(zip(table.labels("herd"), table.numbers("weight"), strict=True)) == [(h, c / 100) for h, c in records]

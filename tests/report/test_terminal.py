@@ -1,0 +1,39 @@
+import pandas as pd
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.cells import cell_len
+
+from herdstat.report.document import Document, Table
+from herdstat.report.terminal import render
+
+
+def lines_of(frame, **options):
+    return render(Document("T", [], tables=[Table("", frame, **options)])).splitlines()[3:]
+
+
+def test_a_table():
+    frame = pd.DataFrame({"Herd": ["北海", "B"], "Mean": [1234.5, None], "Share": [0.5, 0.25], "Ill": [True, False]})
+    assert lines_of(frame, formats={"Share": ".0%"}) == [
+        "Herd   Mean  Share  Ill",
+        "----  -----  -----  ---",
+        "北海  1,234    50%  yes",
+        "B         –    25%  no",
+    ]
+
+
+def test_a_long_table_says_that_it_is_cut():
+    assert lines_of(pd.DataFrame({"n": range(1000)}))[-2:] == ["59", "The first 60 of 1,000 rows."]
+
+
+def test_control_characters_are_spelled_out():
+    assert lines_of(pd.DataFrame({"Herd": ["\x1b[2JA\r"]}))[-1] == r"\x1b[2JA\r"
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.text("ab 北\n", max_size=120), min_size=1, max_size=4), st.integers(0, 25))
+def test_any_table_fits_the_screen_with_its_numbers_whole(labels, columns):
+    numbers = {f"Expected number {index}": 1_000_000 + index for index in range(columns)}
+    lines = lines_of(pd.DataFrame({labels[0]: labels, **numbers}))
+    assert max(map(cell_len, lines)) <= 80
+    words = " ".join(lines).split()
+    assert all(words.count(str(number)) == len(labels) for number in numbers.values())
