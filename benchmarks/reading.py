@@ -25,8 +25,18 @@ def survey(rows):
     )
 
 
+def read(data):
+    return read_table(data, ["herd", "pen", "breed", "weight", "eggs"])
+
+
+def read_with_numbers(data):
+    """As far as pandas goes: numbers are converted, and text is left as it is."""
+    table = read(data)
+    return [table.numbers(name) for name in ("pen", "weight", "eggs")]
+
+
 def read_and_type(data):
-    table = read_table(data, ["herd", "pen", "breed", "weight", "eggs"])
+    table = read(data)
     return (
         table.labels("herd"),
         table.labels("pen"),
@@ -49,8 +59,11 @@ def main(rows):
         path = Path(folder) / "survey.csv"
         for name, options in (("clean", {}), ("decimal commas", {"sep": ";", "decimal": ","})):
             frame.to_csv(path, index=False, **options)
-            ours, theirs = best(read_and_type, path, repeats=2), best(pd.read_csv, path, repeats=2, **options)
-            print(f"CSV, {name}: read and typed in {ours:.2f} s; pandas {theirs:.2f} s; ratio {ours / theirs:.2f}")
+            theirs = best(pd.read_csv, path, **options)
+            print(f"CSV, {name}: pandas {theirs:.2f} s")
+            for step in (read, read_with_numbers, read_and_type):
+                ours = best(step, path)
+                print(f"  {step.__name__:18} {ours:.2f} s, {ours / theirs:.1f} times pandas")
 
 
 if __name__ == "__main__":

@@ -47,3 +47,8 @@ def test_stored_dates_keep_their_day(stored):
 def test_unclear_dates_are_refused(column_x, cells, problem):
     with pytest.raises(DataError, match=problem):
         column_x(*cells).dates("x")
+
+
+def test_numbers_are_dates_only_under_that_name():
+    table = read_table(pd.DataFrame({"Visit date": [44197, 44279], "eggs": [44197, 44279], "date": [1, 2]}), [])
+    assert [table.kind(name) for name in table.names] == ["date", "number", "number"]

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from herdstat import HerdstatError
+from herdstat.data import read_table
 from herdstat.report.export import table_bytes
 
 TEXTS = ["=1+1", "{=1+1}", "@A1", "-A1", "http://example.invalid", "007", "-3", "+", "Höfe"]
@@ -36,3 +37,10 @@ def test_formulas_are_disarmed_in_csv():
 def test_a_table_too_long_for_a_sheet_is_not_cut():
     with pytest.raises(HerdstatError, match=r"\.csv instead"):
         table_bytes(pd.DataFrame({"x": np.zeros(2**20)}), ".xlsx")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_the_reader_gets_the_same_herds_back(tmp_path, suffix):
+    path = tmp_path / f"a{suffix}"
+    path.write_bytes(table_bytes(pd.DataFrame({"herd": TEXTS, "x": 1}), suffix))
+    assert list(read_table(path, ["herd"]).labels("herd")) == TEXTS

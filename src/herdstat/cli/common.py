@@ -79,11 +79,12 @@ def deliver_frame(
 ) -> None:
     """As `deliver`, for a command whose whole result is a table. --json prints `{"rows": [...], "notes": [...]}`."""
     from herdstat.report.document import Document, Table
-    from herdstat.report.terminal import render
+    from herdstat.report.terminal import MOST_ROWS, render
     from herdstat.result import plain
 
     paragraphs = [answer] if isinstance(answer, str) else answer
-    document = Document(title, paragraphs, tables=[Table("", frame)], notes=origin.notes)
+    note = "--out writes them all to a file." if len(frame) > MOST_ROWS and output.out is None else ""
+    document = Document(title, paragraphs, tables=[Table("", frame, note=note)], notes=origin.notes)
     output.check(*origin.inputs)
     _write_files(output, lambda: document, origin, frame)
     print(_json(plain({"rows": frame, "notes": origin.notes})) if output.json else render(document))

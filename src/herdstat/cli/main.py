@@ -25,13 +25,15 @@ _COMMANDS = {
 }
 _HELP = """Statistics for animals in pens, herds and villages.
 
-`herdstat COMMAND --help` shows a command's options and an example."""
+'herdstat COMMAND --help' shows a command's options and an example."""
 
 
 def build_app(arguments: Sequence[str] = ()) -> App:
     app = App(
         name="herdstat",
         help=_HELP,
+        # Importing the Markdown renderer would be a third of the time that the list of commands takes.
+        help_format="markdown" if _COMMANDS.keys() & arguments[:1] else "plaintext",
         version=__version__,
         default_parameter=Parameter(negative_iterable=(), negative_none=()),
         suppress_keyboard_interrupt=False,

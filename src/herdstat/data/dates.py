@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from herdstat.data.column import Column
-from herdstat.data.spelling import as_text, quoted
+from herdstat.data.spelling import as_text, header_key, quoted
 
 _MONTH_NAMES = [
     "january januar janvier enero januari janv",
@@ -41,6 +41,7 @@ _FORMS = [
 ]
 _COMPACT = re.compile(r"(?P<year>19\d\d|20\d\d)(?P<month>\d\d)(?P<day>\d\d)")
 _SERIAL = re.compile(r"[2-6]\d{4}(\.\d+)?")  # 1954 to 2091, as spreadsheets count days
+_DATE_WORDS = frozenset({"date", "datum", "fecha", "dato"})
 _SERIAL_ORIGIN = datetime(1899, 12, 30)
 
 Parts = dict[str, str]
@@ -77,6 +78,13 @@ def is_mostly_dates(column: Column) -> bool:
         return column.storage == "M"
     dated = [is_date(value) for value in column.distinct.values]
     return any(dated) and bool(2 * column.distinct.counts()[dated].sum() > column.distinct.counts().sum())
+
+
+def holds_dates_as_numbers(column: Column) -> bool:
+    """Whether a column that is called a date has lost its format in a spreadsheet, or is written as 20210324."""
+    if _DATE_WORDS.isdisjoint(header_key(as_text(column.name)).split()):
+        return False
+    return all(_SERIAL.fullmatch(text) or _COMPACT.fullmatch(text) for text in map(as_text, column.distinct.values))
 
 
 def _parts(text: str) -> Parts | None:

@@ -25,6 +25,7 @@ _WITH_COMMA = _number_pattern(",", ".")
 _TO_PLAIN = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
 _BOUND = re.compile(r"[<>≤≥]=? ?[\d.,]+|[\d.,]+\+|tntc|tmtc|[<>] ?lo[dq]", re.IGNORECASE)
 _INFINITE = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)
+_COMMA_NOTE = "the comma was read as the decimal mark"
 _GAPS = pa.array(sorted(MISSING))
 
 
@@ -42,19 +43,26 @@ def plain_numbers(column: Column) -> Floats | None:
     if column.storage in "iufb":
         numbers = cells.astype(float) if isinstance(cells, np.ndarray) else cells.to_numpy(float, True, np.nan)
         return _finite(column, numbers) if column.storage == "f" else numbers
-    if not isinstance(cells, pa.ChunkedArray) or not _could_be_plain(cells[:4].to_pylist()):
+    return _cast(column) if isinstance(cells, pa.ChunkedArray) else None
+
+
+def _cast(column: Column) -> Floats | None:
+    cells = column.cells
+    first = [cell for cell in cells[:8].to_pylist() if cell is not None and cell not in MISSING]
+    if not all(map(is_number, first)) or (column.raw.points_may_group and _points_are_open(cells)):
         return None
-    if column.raw.points_may_group and _points_are_open(cells):
-        return None
+    decimal_comma = any(_WITH_COMMA.fullmatch(cell) and not _WITH_POINT.fullmatch(cell) for cell in first)
     numbers, spellings = np.empty(len(cells)), []
 
     def convert(chunk: pa.Array, start: int) -> None:
+        # Beside decimal commas, a point must fail here so that it gets a closer look.
+        plain = pc.replace_substring(pc.replace_substring(chunk, ".", "?"), ",", ".") if decimal_comma else chunk
         try:
-            converted = chunk.cast(pa.float64())
+            converted = plain.cast(pa.float64())
         except pa.ArrowInvalid:
             gaps = pc.is_in(chunk, _GAPS)
             spellings.extend(chunk.filter(gaps).unique().to_pylist())
-            converted = pc.if_else(gaps, None, chunk).cast(pa.float64())
+            converted = pc.if_else(gaps, None, plain).cast(pa.float64())
         numbers[start : start + len(chunk)] = converted.to_numpy(zero_copy_only=False)
 
     try:
@@ -62,6 +70,8 @@ def plain_numbers(column: Column) -> Floats | None:
     except pa.ArrowInvalid:
         return None
     column.note_missing(spellings)
+    if decimal_comma:
+        column.note(_COMMA_NOTE)
     return _finite(column, numbers)
 
 
@@ -99,10 +109,6 @@ def _finite(column: Column, numbers: Floats) -> Floats:
     return numbers
 
 
-def _could_be_plain(first_cells: list[str | None]) -> bool:
-    return all(cell is None or cell in MISSING or _WITH_POINT.fullmatch(cell) for cell in first_cells)
-
-
 def _points_are_open(cells: pa.ChunkedArray) -> bool:
     """Whether there are points, and each could as well separate thousands."""
     for part in (cells[:1000], cells):
@@ -132,7 +138,7 @@ def _parse(column: Column, advice: str) -> list[float]:
     mark = _decimal_mark(column, texts)
     plain = {index: text.translate(_TO_PLAIN[mark]) for index, text in texts.items()}
     if mark == ",":
-        column.note("the comma was read as the decimal mark")
+        column.note(_COMMA_NOTE)
     if any(len(plain[index]) < len(text) for index, text in texts.items()):
         column.note("thousands separators were dropped")
     # Through text, a whole number too large for a float is infinite instead of an exception.

@@ -67,8 +67,8 @@ def _from_file(path: Path | None, needed: list[str], optional: list[str], sheet:
         raise
     except BaseException as error:  # each format's library has errors of its own, and Rust's panics are no Exception
         raise DataError(
-            f"{source} could not be read ({str(error)[:200]}). It may be damaged, cut short or protected by a "
-            "password: open it and save it again as CSV or xlsx."
+            f"{source} could not be read ({str(error)[:200]}). It may be damaged, cut short, too large or protected "
+            "by a password: open it and save it again as CSV or xlsx."
         ) from error
 
 

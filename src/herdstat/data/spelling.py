@@ -13,8 +13,8 @@ MISSING = frozenset(
     | {"NaN", "nan", "NAN", "NaT", "NULL", "null", "Null", "\\N", "missing", "Missing", "MISSING"}
     | {"#N/A", "#NV", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"}
 )
-_YES = "1 true t yes y positive pos + ja j oui si sí sim wahr vrai waar positiv positif positivo"
-_NO = "0 false f no n negative neg - nein nee nej non não nao falsch faux onwaar negativ négatif negativo"
+_YES = "1 true t yes y positive pos + +ve ja j oui si sí sim wahr vrai waar positiv positif positivo"
+_NO = "0 false f no n negative neg - -ve nein nee nej non não nao falsch faux onwaar negativ négatif negativo"
 _TRUTH = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _WORD_GAP = re.compile(r"[ _.]+")
@@ -24,7 +24,8 @@ def tidy(text: str) -> str:
     """Without the differences that a reader cannot see: spacing, invisible marks, how accents are stored."""
     if not (text.isascii() and text.isprintable()):
         text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
-    return " ".join(text.split())
+    # The apostrophe that keeps =1+1 from being a formula, in a spreadsheet and in our own CSV files.
+    return " ".join(text.removeprefix("'").split() if text.startswith(("'=", "'+", "'-", "'@")) else text.split())
 
 
 def label_key(text: str) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from herdstat.arrays import Floats
 from herdstat.data.column import Column
-from herdstat.data.dates import distinct_dates, is_mostly_dates, to_dates
+from herdstat.data.dates import distinct_dates, holds_dates_as_numbers, is_mostly_dates, to_dates
 from herdstat.data.events import to_events
 from herdstat.data.labels import as_categorical, to_factor, to_identifiers
 from herdstat.data.names import locate, matching
@@ -91,7 +91,7 @@ class Table:
         """What most of the column's cells are."""
         column = self._column(name)
         if column.storage in "iuf" or (column.storage == "O" and is_mostly_numbers(column)):
-            return "number"
+            return "date" if holds_dates_as_numbers(column) else "number"
         return "date" if is_mostly_dates(column) else "text"
 
     def error(self, name: str, position: int, problem: str) -> DataError:

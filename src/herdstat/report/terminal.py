@@ -9,7 +9,7 @@ from herdstat.report.document import Document
 from herdstat.report.escapes import harmless
 
 WIDTH = 80
-_MOST_ROWS = 60
+MOST_ROWS = 60
 _GAP = "  "
 _NARROWEST_TEXT = 18
 
@@ -17,7 +17,7 @@ _NARROWEST_TEXT = 18
 def render(document: Document) -> str:
     blocks = [_wrap(document.title), *map(_wrap, document.answer)]
     blocks[0].append("=" * max(map(cell_len, blocks[0])))
-    blocks += [_table(cells_of(table, _MOST_ROWS)) for table in document.tables if table.in_terminal]
+    blocks += [_table(cells_of(table, MOST_ROWS)) for table in document.tables if table.in_terminal]
     if document.checks:
         checks = (_wrap(f"{c.name}: {c.text}", "ok    " if c.passed else "LOOK  ") for c in document.checks)
         blocks.append(["Checks", *(line for check in checks for line in check)])
