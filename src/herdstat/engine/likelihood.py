@@ -70,6 +70,10 @@ class Likelihood:
         if self._dispersed:
             space.dispersion, self._dispersion_slope = space.problem.density.dispersion(free.item(-1))
 
+    def forget(self) -> None:
+        """Drop the modes that earlier evaluations left as starting values."""
+        self.space.model.effects[:] = self._last_good[:] = self._joint_mode[:] = 0.0
+
     def completed(self, free: Floats) -> Floats:
         """All parameters, just after an evaluation at `free`."""
         return np.concatenate([self.space.beta[: self.implicit], free])

@@ -47,7 +47,8 @@ def start(likelihood: Likelihood, guess: Floats) -> tuple[Point, Floats]:
     space, mode, implicit = likelihood.space, likelihood.mode, likelihood.implicit
     n_fixed, guess = space.n_fixed, guess.copy()
     information = np.eye(len(guess))
-    space.u[:], space.beta[:] = 0.0, guess[:n_fixed]
+    likelihood.forget()
+    space.beta[:] = guess[:n_fixed]
     likelihood.place(guess[implicit:])
     if implicit < n_fixed or not space.problem.density.gaussian:
         mode.ridge = 0.0 if space.problem.density.gaussian else _RIDGE

@@ -97,7 +97,6 @@ class Workspace:
         """Keep the structure for another draw of the outcome."""
         self.problem = replace(self.problem, outcome=outcome)
         self.model.response[0] = outcome
-        self.model.effects[:] = 0.0
         self.remainder = self.problem.density.remainder(outcome, self.problem.trials)
 
     def new_sums(self, block_size: int) -> Sums:

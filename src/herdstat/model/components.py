@@ -30,6 +30,12 @@ class Component:
     """A Gaussian outcome is fitted as its least-squares residual over this, and `shift` is that fit."""
     shift: Floats | float = 0.0
 
+    def engine_outcome(self, outcome: Floats, offset: Floats | None) -> Floats:
+        """Another outcome for the same rows, in this component's units."""
+        if not self.problem.density.gaussian:
+            return outcome
+        return (outcome - (0.0 if offset is None else offset) - self.shift @ self.bases[0].columns) / self.scale
+
     def coefficients(self, parameters: Floats) -> list[Floats]:
         """For each part."""
         standard = self.shift + self.scale * parameters[: self.problem.n_fixed]

@@ -18,7 +18,7 @@ _MOST_ROWS_TO_AVERAGE = 2000
 def describe(core: Core, sample: Sample) -> dict[str, Any]:
     """`groups`, the zeros observed and expected, and for two-part models each term's effect on the overall mean."""
     description: dict[str, Any] = {"groups": _groups(sample), "zeros": None, "overall": {}}
-    if core.family.is_count and core.summary.converged:
+    if core.family.name != "gaussian" and core.summary.converged:
         rows = fitted_rows(sample)
         description["zeros"] = {"observed": int((sample.outcome.values == 0).sum()), "expected": _zeros(core, rows)}
         if core.family.zeros:

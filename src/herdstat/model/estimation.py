@@ -1,6 +1,6 @@
 """Maximise a sample's likelihood."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from herdstat.engine.maximise import Solution
 from herdstat.engine.search import Search, has_no_extra_zeros
@@ -44,7 +44,7 @@ def estimate(sample: Sample, search: Search | None = None) -> Estimation:
     searches = [search or Search(reml and component.parts[0] == 0, points) for component in components]
     solutions = [search.solve(component.problem) for search, component in zip(searches, components, strict=True)]
     if reml and not solutions[0].converged:
-        _require_finite_coefficients(estimate(replace(sample, specification=replace(sample.specification, reml=False))))
+        _require_finite_coefficients(estimate(sample.by_ml()))
     pairs = list(zip(components, solutions, strict=True))
     summary = Summary(
         n=sample.n_rows,

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 
 from herdstat.data import Data
 from herdstat.data.spelling import as_text
@@ -11,12 +10,11 @@ from herdstat.model.core import Core
 from herdstat.model.description import describe
 from herdstat.model.effects import effects_of
 from herdstat.model.estimation import Estimation, estimate
+from herdstat.model.intervals import METHODS, find_intervals
 from herdstat.model.result import Fit
 from herdstat.model.sample import read_sample
 from herdstat.model.specification import Specification
 from herdstat.result import Origin, call_text
-
-INTERVALS = ("wald", "profile", "bootstrap")
 
 
 def fit(
@@ -53,13 +51,13 @@ def fit(
         seed: For the bootstrap.
         jobs: Cores for the bootstrap.
     """
-    require_choice("interval", interval, INTERVALS)
+    require_choice("interval", interval, METHODS)
     specification = Specification(
         formula,
         family,
         zero,
         trials,
-        float(multiplier) if isinstance(multiplier, Real) else multiplier,
+        multiplier,
         None if event is None else as_text(event),
         quadrature,
         family == "gaussian" if reml is None else bool(reml),
@@ -67,9 +65,7 @@ def fit(
     result = fit_of(estimate(read_sample(specification, data, sheet)), data, sheet)
     if interval == "wald" or not result.converged:
         return result
-    from herdstat.model.intervals import find_intervals
-
-    found = find_intervals(result, interval, 0.95, 999, seed, jobs)
+    found = find_intervals(result.core, result.estimation, interval, 0.95, 999, seed, jobs)
     call = f"{result.origin.call[:-1]}, interval={interval!r})"
     origin = replace(result.origin, call=call, seed=seed if interval == "bootstrap" else None)
     return replace(result, found_intervals=found, origin=origin)

@@ -1,10 +1,10 @@
 """A fitted model, as users see it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -13,17 +13,15 @@ from herdstat.data import Data
 from herdstat.errors import HerdstatError, require_whole
 from herdstat.model import tables
 from herdstat.model.boundaries import boundaries
+from herdstat.model.checks import Checks, check
 from herdstat.model.core import Core
 from herdstat.model.estimation import Estimation
+from herdstat.model.intervals import Intervals, find_intervals
+from herdstat.model.nested import LikelihoodRatio, likelihood_ratio
 from herdstat.model.prediction import in_input_order, predict_rows, require_converged
 from herdstat.model.rows import fitted_rows, read_rows
 from herdstat.model.simulation import Simulator, generator
 from herdstat.result import Result, plain
-
-if TYPE_CHECKING:
-    from herdstat.model.checks import Checks
-    from herdstat.model.intervals import Intervals
-    from herdstat.model.nested import LikelihoodRatio
 
 MOST_SIMULATED_VALUES = 500_000_000
 
@@ -34,8 +32,9 @@ class Fit(Result):
     core: Core
     estimation: Estimation | None
     """With the rows; None for a model that was loaded."""
-    found_intervals: "Intervals | None" = None
+    found_intervals: Intervals | None = None
     """Shown in place of Wald's."""
+    checks: Checks | None = None
 
     @property
     def family(self) -> str:
@@ -105,9 +104,8 @@ class Fit(Result):
         self, method: str = "profile", *, level: float = 0.95, draws: int = 999, seed: int = 0, jobs: int | None = None
     ) -> pd.DataFrame:
         """For each coefficient, SD and dispersion: by `profile` likelihood, parametric `bootstrap` or `wald`."""
-        from herdstat.model.intervals import find_intervals
-
-        return find_intervals(self, method, level, draws, seed, jobs).table()
+        estimation = None if method == "wald" else self.with_rows(f"find {method} intervals")
+        return find_intervals(self.core, estimation, method, level, draws, seed, jobs).table(self.core)
 
     def predict(
         self,
@@ -145,17 +143,26 @@ class Fit(Result):
         names = [f"simulated_{index + 1}" for index in range(n)]
         return pd.DataFrame(draws.T, columns=names, index=sample.variables.rows, copy=False)
 
-    def check(self, *, simulations: int | None = None, seed: int = 0, jobs: int | None = None) -> "Checks":
+    def check(self, *, simulations: int | None = None, seed: int = 0, jobs: int | None = None) -> Checks:
         """Test the dispersion, the zeros and the outliers against data simulated from this fit."""
-        from herdstat.model.checks import check
+        return check(self.core, self.with_rows("be checked"), self.origin, simulations, seed, jobs)
 
-        return check(self, simulations, seed, jobs)
+    def checked(self, *, seed: int = 0, jobs: int | None = None) -> "Fit":
+        """This fit with its checks, which it then prints. One that has no rows or did not converge stays as it is."""
+        if self.checks or self.estimation is None or not self.converged:
+            return self
+        return replace(self, checks=self.check(seed=seed, jobs=jobs), origin=replace(self.origin, seed=seed))
 
-    def lr_test(self, other: "Fit", *, draws: int = 199, seed: int = 0, jobs: int | None = None) -> "LikelihoodRatio":
+    def report(self, path: str | PathLike[str]) -> Path:
+        """Write one self-contained HTML page, checks included."""
+        return Result.report(self.checked(), path)
+
+    def lr_test(self, other: "Fit", *, draws: int = 199, seed: int = 0, jobs: int | None = None) -> LikelihoodRatio:
         """The likelihood-ratio test between this fit and one that it contains, or that contains it."""
-        from herdstat.model.nested import likelihood_ratio
-
-        return likelihood_ratio(self, other, draws, seed, jobs)
+        if not isinstance(other, Fit):
+            raise HerdstatError("lr_test needs another result of hs.fit.")
+        first, second = (fit.with_rows("be tested against another").sample for fit in (self, other))
+        return likelihood_ratio(first, second, draws, seed, jobs)
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write the model as JSON, with its groups' labels and effects but none of the rows."""
@@ -187,6 +194,7 @@ class Fit(Result):
                 "coefficients": coefficients,
                 "random": self._random_rows(),
                 "dispersion": self.dispersion,
+                **({"checks": self.checks.to_dict()} if self.checks else {}),
                 "notes": self.origin.notes,
             }
         )

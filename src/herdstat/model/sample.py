@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from herdstat.arrays import Floats, Ints
 from herdstat.data import Data, read_table
 from herdstat.formula.grouping import Grouping, group_by
-from herdstat.formula.variables import Variables, read_variables
+from herdstat.formula.variables import Coding, Variables, read_variables
 from herdstat.model.design import Block, Part, build_parts
 from herdstat.model.outcome import Outcome, outcome_of, read_outcome_columns
 from herdstat.model.specification import Specification
@@ -32,12 +32,15 @@ class Sample:
         mean = self.parts[0] if specification.formula == self.specification.formula else None
         return _with_parts(replace(self, specification=specification), mean)
 
+    def by_ml(self) -> "Sample":
+        return replace(self, specification=replace(self.specification, reml=False))
+
     def with_outcome(self, values: Floats) -> "Sample":
         return replace(self, outcome=replace(self.outcome, values=values))
 
     def take(self, positions: Ints) -> "Sample":
         variables = self.variables.take(positions)
-        variables = replace(variables, coding=type(variables.coding)())
+        variables = replace(variables, coding=Coding())
         return sample_of(self.specification, variables, self.event)
 
 

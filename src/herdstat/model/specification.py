@@ -40,6 +40,8 @@ class Specification:
             isinstance(self.multiplier, Real) and 0 < self.multiplier < math.inf
         ):
             raise HerdstatError(f"multiplier must be a number above 0 or a column's name, not {self.multiplier!r}.")
+        if isinstance(self.multiplier, Real):
+            object.__setattr__(self, "multiplier", float(self.multiplier))
         if self.quadrature is not None:
             require_whole("quadrature", self.quadrature, 1, POINTS[-1])
         column, *others = mean.outcome[0].columns

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -51,3 +52,9 @@ class Document:
     """Caveats. The notes of the result's origin are added to them."""
     methods: str = ""
     """A paragraph fit for a paper."""
+
+
+def drawn(name: str, *subjects: object) -> Callable[["Figure"], None]:
+    """Draws with `module.function` under `report.figures`, which is imported, with matplotlib, only then."""
+    module, _, function = name.rpartition(".")
+    return lambda figure: getattr(import_module(f"herdstat.report.figures.{module}"), function)(figure, *subjects)

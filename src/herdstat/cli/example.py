@@ -1,0 +1,37 @@
+"""`herdstat example`."""
+
+import sys
+
+from herdstat.cli.common import PRINT, Output, deliver_frame
+from herdstat.cli.console import tell
+
+
+def command(name: str | None = None, *, seed: int = 0, output: Output = PRINT) -> None:
+    """Write simulated data, on the design of one of the four papers.
+
+    With a name it prints CSV, unless `--out` names a file. Without one it lists the examples. For example:
+
+    ```
+    herdstat example eggs > eggs.csv
+    ```
+
+    Parameters
+    ----------
+    name
+        eggs, colonies, ketosis, opinions or antibodies.
+    seed
+        Another seed gives other data from the same truth.
+    """
+    from herdstat.examples import catalogue, example
+    from herdstat.result import Origin, call_text
+
+    output.check()
+    if name is None:
+        answer = "All of these data are simulated. `herdstat example NAME` prints one as CSV."
+        return deliver_frame(catalogue(), "Examples", answer, Origin("hs.example()"), output)
+    frame = example(name, seed=seed)
+    if output == PRINT:
+        tell(frame.attrs["description"])
+        return frame.to_csv(sys.stdout, index=False, lineterminator="\n")
+    origin = Origin(call_text("example", name, seed=seed), seed)
+    return deliver_frame(frame, f"Simulated data: {name}", frame.attrs["description"], origin, output)

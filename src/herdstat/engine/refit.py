@@ -1,0 +1,36 @@
+"""Fit one problem to outcome after outcome, reusing its sparse structure and starting from a known solution."""
+
+import numpy as np
+
+from herdstat.arrays import Floats
+from herdstat.engine.likelihood import Likelihood
+from herdstat.engine.maximise import Solution, may_vanish, reach_of
+from herdstat.engine.optimiser import climb
+from herdstat.engine.starting import start
+
+_GAIN = 1e-5
+_NEAR_ZERO = 0.02
+
+
+class Refitter:
+    def __init__(self, solution: Solution) -> None:
+        problem = solution.problem
+        self._likelihood = Likelihood(problem, solution.reml, solution.points)
+        implicit = self._likelihood.implicit
+        vanishing = may_vanish(problem)
+        self._guess = np.where(vanishing, np.maximum(np.abs(solution.parameters), 0.3), solution.parameters)
+        self._reach, self._vanishing = reach_of(problem)[implicit:], vanishing[implicit:]
+
+    def __call__(self, outcome: Floats) -> tuple[Floats, float] | None:
+        """Parameters and log-likelihood, without standard errors; None where this quick way cannot vouch for them."""
+        likelihood = self._likelihood
+        likelihood.space.replace_outcome(outcome)
+        point, inverse = start(likelihood, self._guess)
+        point, inverse, converged = climb(likelihood, point, inverse, self._reach, _GAIN, most_steps=60)
+        if not (converged and np.isfinite(point.value)) or (inverse.diagonal() * self._reach**2).max(initial=0) > 400:
+            return None
+        # Near zero the likelihood is a parabola about zero, so a slope that leads outwards shows a saddle.
+        near_zero = self._vanishing & (np.abs(point.x) < _NEAR_ZERO)
+        if (point.gradient[near_zero] * point.x[near_zero] > 0.5 * point.x[near_zero] ** 2).any():
+            return None
+        return likelihood.completed(point.x), point.value

@@ -1,0 +1,39 @@
+"""`hs.example`: data simulated on each paper's design."""
+
+from importlib import import_module
+
+import pandas as pd
+
+from herdstat.errors import require_choice, require_whole
+
+# By name: the function that simulates it, and what it is.
+_EXAMPLES = {
+    "eggs": ("counts.example.simulated_eggs", "egg counts of people in 18 villages, after Chipeta et al. (2014)"),
+    "colonies": (
+        "agreement.example.simulated_colonies",
+        "colony counts from 30 pens, by 2 vets on 3 days, after Aly et al. (2014)",
+    ),
+    "ketosis": ("risk.example.simulated_ketosis", "ketosis in 1,678 cows of 118 herds, after Ni et al. (2021)"),
+    "opinions": ("risk.example.simulated_opinions", "levels that an expert gave to the herds of the ketosis example"),
+    "antibodies": (
+        "trajectories.example.simulated_antibodies",
+        "antibody results in 39 herds over 4 years, after Eze et al. (2019)",
+    ),
+}
+
+
+def example(name: str = "eggs", *, seed: int = 0) -> pd.DataFrame:
+    """Simulated data: eggs, colonies, ketosis, opinions or antibodies. The column `source` says that they are."""
+    require_choice("The example's name", name, _EXAMPLES)
+    require_whole("seed", seed, 0, 2**63)
+    where, description = _EXAMPLES[name]
+    module, _, function = where.rpartition(".")
+    frame = getattr(import_module(f"herdstat.{module}"), function)(seed).assign(source="simulated")
+    frame.attrs["description"] = f"Simulated {description}. These are not real observations."
+    return frame
+
+
+def catalogue() -> pd.DataFrame:
+    return pd.DataFrame(
+        [(name, f"Simulated {what}") for name, (_, what) in _EXAMPLES.items()], columns=["name", "data"]
+    )

@@ -1,0 +1,60 @@
+"""Sentences about a fitted model, for the views of every question that rests on one."""
+
+from herdstat import __version__
+from herdstat.model.core import Core
+from herdstat.report.wording import listed, plural
+
+
+def rows_and_groups(core: Core) -> str:
+    groups = [f"{group['levels']:,} levels of {group['group']}" for group in reversed(core.description["groups"])]
+    return plural(core.summary.n, "row") + (f" in {listed(groups)}" if groups else "")
+
+
+def integration(core: Core) -> str:
+    """How the likelihood was maximised, as a phrase."""
+    method = "restricted maximum likelihood (REML)" if core.specification.reml else "maximum likelihood"
+    if not core.estimates.terms or core.family.name == "gaussian":
+        return method
+    if core.summary.points == 1:
+        return f"{method} with the Laplace approximation"
+    return f"{method} with adaptive Gauss-Hermite quadrature ({core.summary.points} points)"
+
+
+def model_notes(core: Core) -> list[str]:
+    notes = []
+    for group in core.description["groups"]:
+        # A combination crosses the factors that it is not made of as a matter of course.
+        if crossed := [other for other in group["crosses"] if ":" not in other + group["group"]]:
+            name, other = group["group"], crossed[0]
+            notes.append(
+                f"{name} has {group['levels']:,} levels, which cross {listed(crossed)}: a label is the same {name} "
+                f"wherever it appears. If the labels of one start again within the other, nest them, as in "
+                f"(1|{other}/{name})."
+            )
+    if not core.summary.points_suffice:
+        notes.append(
+            f"The likelihood was still changing at {core.summary.points} quadrature points, the most that are tried, "
+            "so the last digits are not certain. This happens when groups differ enormously."
+        )
+    multiplier = core.specification.multiplier
+    if multiplier not in (None, 1):
+        factor = f"'{multiplier}'" if isinstance(multiplier, str) else f"{multiplier:g}"
+        name = core.specification.outcome_name
+        notes.append(f"The model is of what was counted, {name} / {factor}; means are on the scale of {name}.")
+    return notes
+
+
+def model_methods(core: Core) -> str:
+    specification, family = core.specification, core.family
+    link = {"gaussian": "an identity", "binomial": "a logit"}.get(family.name, "a log")
+    kind = "mixed model" if core.estimates.terms else "regression model"
+    text = f"A {family.title} {kind} with {link} link ({specification.formula}) was fitted to {rows_and_groups(core)}"
+    text += f" by {integration(core)}, in herdstat {__version__}."
+    if family.zeros:
+        what = "an extra zero" if family.zeros == "inflated" else "a zero"
+        groups = [f"a random effect of {':'.join(term.group)}" for term in core.estimates.terms if term.part]
+        terms = [name for name in core.estimates.names[1] if name != "(Intercept)"] + groups
+        text += f" The probability of {what} had a logistic model with {listed(terms) or 'an intercept only'}."
+    if specification.multiplier not in (None, 1):
+        text += " Counts were divided by their multiplier, which entered as an offset."
+    return text
