@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -29,8 +30,7 @@ def cluster_counts(clusters: Counts) -> tuple[int, ...] | None:
     """A number, a range or a list. A tuple of two is a range with both its ends."""
     if clusters is None:
         return None
-    is_several = isinstance(clusters, Iterable) and not isinstance(clusters, str)
-    counts = list(islice(clusters, MOST_CLUSTERS + 1)) if is_several else [clusters]  # type: ignore[arg-type]
+    counts = _items(clusters, MOST_CLUSTERS)
     for count in counts or [clusters]:
         require_whole("clusters", count, 1, MOST_CLUSTERS)
     if isinstance(clusters, tuple) and len(counts) == 2:
@@ -41,10 +41,15 @@ def cluster_counts(clusters: Counts) -> tuple[int, ...] | None:
 def chosen_names(option: str, given: Names, choices: Collection[str]) -> tuple[str, ...]:
     if given is None:
         return tuple(choices)
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    names = _items(given, 100)
     for name in names or [given]:
         require_choice(option, name, choices)
     return tuple(name for name in choices if name in names)
+
+
+def _items(given: object, most: int) -> list[Any]:
+    """One more than `most` at the outside, so that a vast range is refused rather than listed."""
+    return list(islice(given, most + 1)) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def menu_from(covariance: Names, distribution: Names, means: Names) -> Menu:

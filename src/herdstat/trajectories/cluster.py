@@ -80,7 +80,7 @@ def cluster(
     method : `mixture`, or `kmeans` for trend.
     covariance, distribution, means : models to try, by default all: EEI to VVA; `normal`, `t`; `free`, `linear`.
     gaps : `observed` uses the likelihood of the visits made, and `impute` fills missed ones with random values.
-    starts : starts for each model. By default from 12 to 400, the more the smaller the search.
+    starts : how many starts EM gets. By default from 24 to 400, the more the smaller the search.
     resamples : bootstrap refits that measure each cluster's stability.
     """
     defaults = cluster.__kwdefaults__ or {}

@@ -180,7 +180,7 @@ class Clustering(Result):
                 "model": {**described, "df": self.mixture.df},
                 "loglik": self.loglik,
                 "converged": self.converged,
-                "one_cluster_test": self.evidence and vars(self.evidence),
+                "one_cluster_test": self.evidence and {**vars(self.evidence), "p": self.evidence.p},
                 "stability": self.stability and vars(self.stability),
                 "summary": self.summary,
                 "means": self.means.to_numpy(),

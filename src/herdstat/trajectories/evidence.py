@@ -27,9 +27,13 @@ _STEPS = 9
 class Evidence:
     gain: float
     """The BIC of one cluster, less the lowest BIC of several."""
-    p: float
-    """The share of one-cluster data sets, counting the real one, that gained as much."""
-    simulations: int = SIMULATIONS
+    as_large: int
+    """How many of the simulated sets gained as much."""
+    simulations: int
+
+    @property
+    def p(self) -> float:
+        return (1 + self.as_large) / (1 + self.simulations)
 
     @property
     def supports_clusters(self) -> bool:
@@ -50,8 +54,15 @@ def weigh_evidence(herds: Herds, menu: Menu, seed: int, jobs: int | None) -> Evi
     observed = _gain(herds, menu, random)
     mean, covariance = fit_one_shape(herds) if herds.geometry.is_shape else (single.means[0], single.covariances[0])
     simulate = partial(_simulated_gain, herds, menu, mean, np.linalg.cholesky(covariance).T, seed)
-    gains = parallel_map(simulate, range(SIMULATIONS), jobs=jobs, label="Simulating one cluster", threads=True)
-    return Evidence(observed, (1 + sum(gain >= observed for gain in gains)) / (1 + SIMULATIONS))
+    gains: list[float] = []
+    for batch in (range(24), range(24, 49), range(49, SIMULATIONS)):
+        gains += parallel_map(simulate, batch, jobs=jobs, label="Simulating one cluster", threads=True)
+        as_large = sum(gain >= observed for gain in gains)
+        is_lost = 1 + as_large > LEVEL * (1 + SIMULATIONS)
+        is_out_of_reach = observed - max(gains) > max(gains) - min(gains)
+        if is_lost or is_out_of_reach:
+            break
+    return Evidence(observed, as_large, len(gains))
 
 
 def _simulated_gain(herds: Herds, menu: Menu, mean: Floats, spread: Floats, seed: int, simulation: int) -> float:
@@ -70,4 +81,5 @@ def _gain(herds: Herds, menu: Menu, random: np.random.Generator) -> float:
             for name in menu.distinct_covariances(clusters, herds.geometry.dim)
         ]
         lowest[clusters] = min(fit.bic(len(herds)) for fit in fits)
-    return lowest.pop(1) - min(lowest.values())
+    # Bounded, since every model of several clusters may have collapsed.
+    return float(np.clip(np.nan_to_num(lowest.pop(1) - min(lowest.values())), -1e9, 1e9))

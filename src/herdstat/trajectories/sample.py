@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -79,11 +80,13 @@ class Herds:
 def arrange(features: Floats, geometry: Geometry) -> Herds:
     """`features` is (herds, times), with NaN in the gaps."""
     missing = np.isnan(features)
-    # Rounded, so that the last digits of a change of units cannot reorder ties.
-    keys = np.round(np.nan_to_num(features), 9).T
-    rows = np.lexsort((*keys[::-1], *np.packbits(missing, axis=1).T, missing.sum(axis=1)))
-    missing = missing[rows]
-    is_new = np.r_[True, (missing[1:] != missing[:-1]).any(axis=1)]
+    rows = np.argsort(_row_hashes(np.where(missing, 0.0, features)))
+    if missing.any():
+        rows = rows[np.lexsort((*np.packbits(missing[rows], axis=1).T, missing[rows].sum(axis=1)))]
+        missing = missing[rows]
+        is_new = np.r_[True, (missing[1:] != missing[:-1]).any(axis=1)]
+    else:
+        is_new = np.arange(len(rows)) == 0
     gaps = np.column_stack([missing[is_new].sum(axis=1), np.argsort(~missing[is_new], axis=1, kind="stable")])
     sample = Sample(
         **_values(features[rows], geometry.times),
@@ -95,9 +98,15 @@ def arrange(features: Floats, geometry: Geometry) -> Herds:
     return Herds(geometry, sample, rows)
 
 
-def _values(features: Floats, times: Floats) -> dict[str, Floats]:
+def _row_hashes(values: Floats) -> np.ndarray:
+    """Rounded first, so that the last digits of a change of units do not matter."""
+    multipliers = np.cumprod(np.full(values.shape[1], 0x9E3779B97F4A7C15, np.uint64))
+    return np.rint(np.clip(values, -1e9, 1e9) * 1e8).astype(np.int64).view(np.uint64) @ multipliers
+
+
+def _values(features: Floats, times: Floats) -> dict[str, Any]:
     missing = np.isnan(features)
-    values = np.where(missing, 0.0, features)
+    values = np.where(missing, 0.0, features) if missing.any() else features
     filled = _interpolated(values, missing, times) if missing.any() else values
     return {"values": np.ascontiguousarray(values.T), "filled": np.ascontiguousarray(filled)}
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -11,16 +12,17 @@ from herdstat.trajectories.em.driver import COLLAPSED
 from herdstat.trajectories.mixture import Mixture, best_of, run_em
 from herdstat.trajectories.models import Menu, Model
 from herdstat.trajectories.sample import Herds
-from herdstat.trajectories.starts import starting_partitions
+from herdstat.trajectories.starts import shaken, starting_partitions
 
 SEARCH_HERDS = 2000
 """With more herds than this, starts are tried on a sample, and the best start of each model goes on to them all."""
 TRIAL_STEPS = 8
-FINALISTS = 3
-SEARCH_STEPS = 200
+HEAT_STEPS = 30
+SEARCH_STEPS = 120
 STEPS_ON_ALL = 12
 FINAL_STEPS = 2000
 # Gains in log-likelihood for each herd.
+HEAT_TOLERANCE = 1e-5
 SEARCH_TOLERANCE = 1e-6
 FINAL_TOLERANCE = 1e-9
 LEADERS = 3
@@ -36,7 +38,7 @@ class Tried:
 def default_starts(menu: Menu, herds: Herds) -> int:
     """A short menu or a small table leaves time for more starts."""
     work = len(menu.covariances) * sum(menu.clusters) * min(len(herds), SEARCH_HERDS) * herds.geometry.dim
-    return int(np.clip(1_000_000 // work, 12, 400))
+    return int(np.clip(3_000_000 // work, 48 if len(herds) <= 500 else 24, 400))
 
 
 def search(herds: Herds, menu: Menu, starts: int, seed: int, jobs: int | None) -> list[Tried]:
@@ -53,44 +55,58 @@ def search(herds: Herds, menu: Menu, starts: int, seed: int, jobs: int | None) -
 
 
 def fit_model(herds: Herds, model: Model, partitions: Ints, like: list[Mixture]) -> Mixture:
-    """A few steps from every start, then the most promising to the end."""
+    """A few steps from every start, more from the best third, and then the leader to the end."""
     trials = run_em(herds, model, partitions=partitions, like=like, steps=TRIAL_STEPS, tolerance=SEARCH_TOLERANCE)
-    # Starts that have met on the way count once.
-    hopeful = {round(trial.loglik, 3): trial for trial in trials if not trial.collapsed}
-    wanted = max(FINALISTS, len(partitions) // 8)
-    finished: list[Mixture] = []
-    for _, trial in sorted(hopeful.items(), reverse=True):
-        mixture = trial if trial.converged else _continued(herds, SEARCH_STEPS, SEARCH_TOLERANCE, trial)
-        finished += [] if mixture.collapsed else [mixture]
-        if len(finished) == wanted:
-            break
-    return best_of(finished) if finished else replace(trials[0], outcome=COLLAPSED)
+    hopeful = _ranked(trials)
+    if len(hopeful) > 2:
+        kept = max(2, len(trials) // 3)
+        heat = run_em(herds, model, like=hopeful[:kept], steps=HEAT_STEPS, tolerance=HEAT_TOLERANCE)
+        hopeful = _ranked(heat) + hopeful[kept:]
+    for trial in hopeful:
+        if not (mixture := _continued(herds, SEARCH_STEPS, SEARCH_TOLERANCE, trial)).collapsed:
+            return mixture
+    return replace(trials[0], outcome=COLLAPSED)
+
+
+def _ranked(mixtures: list[Mixture]) -> list[Mixture]:
+    """From the best down. Starts that have met on the way count once."""
+    by_loglik = {round(mixture.loglik, 3): mixture for mixture in _usable(mixtures)}
+    return [by_loglik[loglik] for loglik in sorted(by_loglik, reverse=True)]
 
 
 def _fit_models(herds: Herds, menu: Menu, starts: int, seed: int, clusters: int) -> list[Mixture]:
     """The models with this many clusters. Each also starts from the earlier ones, which lends it their optima."""
-    partitions = starting_partitions(herds, clusters, starts, np.random.default_rng([seed, 1, clusters]))
+    random = np.random.default_rng([seed, 1, clusters])
+    partitions = starting_partitions(herds, clusters, starts, random)
+    some, hardly_any = partitions[::6].copy(), partitions[:: max(1, len(partitions) // 4)].copy()
+    variants = list(product(menu.distributions, menu.means))
     fitted: dict[Model, Mixture] = {}
+    firsts: list[Mixture] = []
     for covariance in menu.distinct_covariances(clusters, herds.geometry.dim):
-        plain = [mixture for model, mixture in fitted.items() if model == replace(model, **_first_variant(menu))]
-        siblings: list[Mixture] = []
-        for distribution in menu.distributions:
-            for means in menu.means:
-                model = Model(clusters, covariance, distribution, means)
-                # A t or linear model lies close to the normal, free one, so that is start enough unless it collapsed.
-                like = _usable(siblings)
-                fitted[model] = (
-                    fit_model(herds, model, partitions[:0], like)
-                    if like
-                    else fit_model(herds, model, partitions[: 4 if siblings else None], _usable(plain))
-                )
-                siblings.append(fitted[model])
+        first, *others = (Model(clusters, covariance, *variant) for variant in variants)
+        # The other six lie between these two, and gain more from their neighbours' optima than from more starts.
+        if covariance in ("EEA", "VVA") or len(menu.covariances) < 4:
+            siblings = [_shaken_up(herds, fit_model(herds, first, partitions, _usable(firsts)), starts // 6, random)]
+        else:
+            siblings = [fit_model(herds, first, some, _usable(firsts))]
+        # A t or linear model lies close to the normal, free one, so that is start enough unless it collapsed.
+        for model in others:
+            like = _usable(siblings)
+            siblings.append(fit_model(herds, model, partitions[:0] if like else hardly_any, like or _usable(firsts)))
+        firsts.append(siblings[0])
+        fitted |= {mixture.model: mixture for mixture in siblings}
     _lift_above_nested(herds, fitted)
     return list(fitted.values())
 
 
-def _first_variant(menu: Menu) -> dict[str, str]:
-    return {"distribution": menu.distributions[0], "means": menu.means[0]}
+def _shaken_up(herds: Herds, best: Mixture, count: int, random: np.random.Generator) -> Mixture:
+    """Look for a higher optimum near the best one, for as long as that finds one."""
+    while count and best.model.clusters > 1 and not best.collapsed:
+        nearby = fit_model(herds, best.model, shaken(best.labels(herds), best.model.clusters, count, random), [])
+        if nearby.loglik < best.loglik + 0.01:
+            break
+        best = nearby
+    return best
 
 
 def _usable(mixtures: list[Mixture]) -> list[Mixture]:

@@ -14,13 +14,19 @@ def starting_partitions(herds: Herds, clusters: int, count: int, random: np.rand
     points = herds.sample.filled @ herds.geometry.contrasts.T
     # Where herds differ mostly in level, plain distances hide clusters that differ in their course.
     whitened = _whitened(points)
-    kinds = [(points, 20), (whitened, 20), (points, 0), (whitened, 0)]
+    kinds = [(points, 30), (whitened, 30), (points, 0), (whitened, 0)]
     partitions = [
         kmeans(coordinates, clusters, runs, rounds, random)[0]
         for kind, (coordinates, rounds) in enumerate(kinds)
         if (runs := len(range(kind, count, len(kinds))))
     ]
     return _distinct(np.concatenate(partitions), clusters)
+
+
+def shaken(labels: Ints, clusters: int, count: int, random: np.random.Generator) -> Ints:
+    """Copies (count, herds) of a good partition, in each of which from a tenth to a half of the herds move at random."""
+    moves = random.random((count, len(labels))) < random.uniform(0.1, 0.5, (count, 1))
+    return np.where(moves, random.integers(clusters, size=moves.shape), labels)
 
 
 def _whitened(points: Floats) -> Floats:

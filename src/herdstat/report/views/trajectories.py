@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from herdstat.trajectories.clustering import Clustering
+    from herdstat.trajectories.evidence import Evidence
 
 _SURE = 0.8
 _MOST_IDS = 20
@@ -44,10 +45,7 @@ def _answer(result: "Clustering") -> list[str]:
         finding = "show no clear clusters" if was_chosen else "were fitted as one cluster"
         first = f"The {herds}, {seen}, {finding} by {result.by}."
         if result.evidence:
-            first += (
-                f" BIC alone would choose {result.tried[0]['clusters']}, but herds simulated without clusters often "
-                f"gain as much ({p_phrase(result.evidence.p)})."
-            )
+            first += f" BIC alone would choose {result.tried[0]['clusters']}, but {_simulated(result.evidence)}"
     else:
         verb = "fall into" if was_chosen else "were split, as asked, into"
         order = "level" if result.by == "magnitude" else "slope"
@@ -55,6 +53,13 @@ def _answer(result: "Clustering") -> list[str]:
     if result.unplaced:
         first += f" {plural(len(result.unplaced), 'other herd')} could not be clustered."
     return [first] if result.converged else ["The fit did not converge, so these clusters are provisional.", first]
+
+
+def _simulated(evidence: "Evidence") -> str:
+    return (
+        f"{evidence.as_large or 'none'} of {evidence.simulations} data sets simulated without clusters gained as much "
+        "in BIC from being split."
+    )
 
 
 def _summary(result: "Clustering") -> Table:
@@ -140,8 +145,7 @@ def _checks(result: "Clustering") -> list[Verdict]:
     if result.n_clusters == 1:
         return checks
     if result.evidence:
-        text = f"herds simulated without clusters seldom gain as much in BIC ({p_phrase(result.evidence.p)})."
-        checks.append(Verdict("More than one cluster", True, text))
+        checks.append(Verdict("More than one cluster", True, _simulated(result.evidence)))
     counts = {row["clusters"] for row in result.tried}
     if len(counts) > 1 and result.n_clusters == max(counts):
         checks.append(Verdict("Number of clusters", False, "the most that were tried won. Try more, with clusters."))

@@ -77,7 +77,7 @@ def climb(
                 outcome = CONVERGED
             traces[s, steps] = previous = loglik
             steps += 1
-        if _has_collapsed(constraints.fewest_herds, totals.count, len(sample.contrasts), parameters):
+        if _has_collapsed(constraints.fewest_herds, totals.size, len(sample.contrasts), parameters):
             outcome = COLLAPSED
         outcomes[s, 0], outcomes[s, 1] = outcome, steps
 

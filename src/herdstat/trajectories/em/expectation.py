@@ -38,7 +38,7 @@ def tally_partition(filled: Floats, labels: Ints, totals: Totals) -> None:
     _clear(totals)
     for i in range(len(labels)):
         g = labels[i]
-        totals.count[g] += 1.0
+        totals.size[g] += 1.0
         totals.mass[g] += 1.0
         for j in range(filled.shape[1]):
             totals.first[g, j] += filled[i, j]
@@ -49,8 +49,8 @@ def tally_partition(filled: Floats, labels: Ints, totals: Totals) -> None:
 @inlined
 def _clear(totals: Totals) -> None:
     totals.tails[0] = 0.0
-    for g in range(len(totals.count)):
-        totals.count[g] = totals.mass[g] = 0.0
+    for g in range(len(totals.size)):
+        totals.size[g] = totals.mass[g] = 0.0
         for j in range(totals.first.shape[1]):
             totals.first[g, j] = 0.0
             for k in range(j + 1):
@@ -124,15 +124,7 @@ def _log_densities(sample: Sample, g: int, start: int, size: int, df: float, scr
     for i in range(size):
         distance[i] = 0.0
     for r in range(dim):
-        factor = whitener[r, 0]
-        for i in range(size):
-            spare[i] = factor * residual[0, i]
-        for k in range(1, r + 1 + p - dim):
-            factor = whitener[r, k]
-            for i in range(size):
-                spare[i] += factor * residual[k, i]
-        for i in range(size):
-            distance[i] += spare[i] * spare[i]
+        _add_squared_combination(whitener[r], residual, r + 1 + p - dim, size, spare, distance)
 
     first = used = 0
     while first < size and (dim < p or df < math.inf):
@@ -153,6 +145,24 @@ def _log_densities(sample: Sample, g: int, start: int, size: int, df: float, scr
     if df == math.inf:
         for i in range(size):
             log_density[i] -= 0.5 * (distance[i] + blur)
+
+
+@inlined
+def _add_squared_combination(factors: Floats, rows: Floats, terms: int, size: int, spare: Floats, sums: Floats) -> None:
+    """sums += (Σ_k factors[k] rows[k])² over k < terms. Four rows at a time, since memory traffic is the cost."""
+    top = terms - 1
+    for k in range(0, terms, 4):
+        a, b, c, d = rows[k], rows[min(k + 1, top)], rows[min(k + 2, top)], rows[min(k + 3, top)]
+        fa = factors[k]
+        fb = factors[k + 1] if k + 1 < terms else 0.0
+        fc = factors[k + 2] if k + 2 < terms else 0.0
+        fd = factors[k + 3] if k + 3 < terms else 0.0
+        for i in range(size):
+            total = (spare[i] if k else 0.0) + fa * a[i] + fb * b[i] + fc * c[i] + fd * d[i]
+            if k + 4 < terms:
+                spare[i] = total
+            else:
+                sums[i] += total * total
 
 
 @inlined
@@ -192,21 +202,26 @@ def _add_block(sample: Sample, g: int, start: int, size: int, df: float, totals:
     for i in range(size):
         count += membership[i]
         mass += weight[i]
-    totals.count[g] += count
+    totals.size[g] += count
     totals.mass[g] += mass
 
-    weighted = scratch.line[0]
     for j in range(len(residual)):
         total = 0.0
-        for i in range(size):
-            weighted[i] = weight[i] * residual[j, i]
-            total += weighted[i]
-        totals.first[g, j] += total
-        for k in range(j + 1):
-            total = 0.0
+        # Four sums at a time, since memory traffic is the cost. Those past the diagonal are dropped.
+        for k in range(0, j + 1, 4):
+            a, b, c, d = residual[k], residual[min(k + 1, j)], residual[min(k + 2, j)], residual[min(k + 3, j)]
+            total = sum_a = sum_b = sum_c = sum_d = 0.0
             for i in range(size):
-                total += weighted[i] * residual[k, i]
-            second[j, k] += total
+                weighted = weight[i] * residual[j, i]
+                total += weighted
+                sum_a += weighted * a[i]
+                sum_b += weighted * b[i]
+                sum_c += weighted * c[i]
+                sum_d += weighted * d[i]
+            sums = (sum_a, sum_b, sum_c, sum_d)
+            for offset in range(min(4, j + 1 - k)):
+                second[j, k + offset] += sums[offset]
+        totals.first[g, j] += total
 
     # Complete herds come first, so a block whose last herd is complete has no gaps.
     first = used = 0
@@ -215,7 +230,7 @@ def _add_block(sample: Sample, g: int, start: int, size: int, df: float, totals:
         m, total = gap[0], 0.0
         for i in range(first, last):
             total += membership[i]
-        for a in range(m):
-            for b in range(a + 1):
-                second[gap[1 + a], gap[1 + b]] += total * scratch.inverses[g, used + a * m + b]
+        for j in range(m):
+            for k in range(j + 1):
+                second[gap[1 + j], gap[1 + k]] += total * scratch.inverses[g, used + j * m + k]
         first, used = last, used + m * m

@@ -77,6 +77,7 @@ def fit_scales(
 
     With d contrasts seen, the scale s maximises sᵈ f(sy). The distance is as² − 2bs + c, so for the normal (1/ν = 0)
     and the t alike s is the positive root of as² − (1 − d/ν) bs − d(1 + (c + blur)/ν).
+    It is at most √((p − 1)/d), since a part of a standardised course cannot have a larger sum of squares than the whole.
     """
     p, m = centre.shape[1], gap[0]
     d = p - 1 - m
@@ -89,13 +90,14 @@ def fit_scales(
     for k in range(p):
         c += spare[k] * centre[1, k]
     constant = d * (1.0 + (c + blur) * inverse_df)
+    largest = math.sqrt((p - 1) / d)
     for i in range(first, last):
         b = c
         for k in range(p):
             b += residual[k, i] * centre[1, k]
         a = distance[i] + 2.0 * b - c
         linear = (1.0 - d * inverse_df) * b
-        s = (linear + math.sqrt(linear * linear + 4.0 * a * constant)) / (2.0 * a)
+        s = min((linear + math.sqrt(linear * linear + 4.0 * a * constant)) / (2.0 * a), largest)
         for k in range(p):
             residual[k, i] += (s - 1.0) * (residual[k, i] + spare[k])
         distance[i] = (a * s - 2.0 * b) * s + c

@@ -48,7 +48,7 @@ class Constraints(NamedTuple):
 class Totals(NamedTuple):
     """What the E step hands to the M step. τ is a herd's membership, u its t weight, r its residual."""
 
-    count: Floats
+    size: Floats
     """(G,) Στ"""
     mass: Floats
     """(G,) Στu"""

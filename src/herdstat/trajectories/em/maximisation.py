@@ -16,18 +16,18 @@ def maximise(sample: Sample, constraints: Constraints, totals: Totals, scratch: 
     """Update `parameters` (G, ·) in place. False if a cluster is empty or a covariance singular."""
     herds, dim = len(sample.pattern), len(sample.contrasts)
     for g in range(len(parameters)):
-        if not totals.count[g] > 0.5:
+        if not totals.size[g] > 0.5:
             return False
-        parameters[g, LOG_WEIGHT] = math.log(totals.count[g] / herds)
+        parameters[g, LOG_WEIGHT] = math.log(totals.size[g] / herds)
         _update_mean_and_scatter(sample, constraints.basis, totals, g, scratch, parameters[g])
     # A hard partition has no t weights, and leaves ν as it is.
     if constraints.heavy_tails and totals.tails[0] != 0.0:
         log_df = math.log(best_df(totals.tails[0] / herds))
         for g in range(len(parameters)):
             parameters[g, LOG_DF] = log_df
-    if not _update_t(constraints, totals.count, scratch.matrices, dim, parameters):
+    if not _update_t(constraints, totals.size, scratch.matrices, dim, parameters):
         return False
-    return _update_d(constraints, totals.count, scratch.matrices, dim, parameters)
+    return _update_d(constraints, totals.size, scratch.matrices, dim, parameters)
 
 
 @inlined
@@ -56,7 +56,7 @@ def _update_mean_and_scatter(
             total = mass * shift[r] * shift[j] - first[r] * shift[j] - shift[r] * first[j]
             for k in range(j + 1 + p - dim):
                 total += half[r, k] * contrasts[j, k]
-            scatter[r, j] = scatter[j, r] = (total + (mass * sample.blur if j == r else 0.0)) / totals.count[g]
+            scatter[r, j] = scatter[j, r] = (total + (mass * sample.blur if j == r else 0.0)) / totals.size[g]
 
 
 @inlined

@@ -63,13 +63,14 @@ def read_courses(data: Data, recipe: Recipe, sheet: str | int | None) -> Reading
     values, is_control, value_name = _read_values(table, recipe, notes)
     if recipe.time is None:
         times = _wide_times(recipe, notes)
-        time_codes = np.arange(len(times))[None, :]
+        time_codes: Ints = np.arange(len(times))[None, :]
     else:
         codes, times = read_times(table, recipe.time, recipe.period, _order_of(data, recipe.time) is not None)
         time_codes = codes[:, None]
 
     kept = ~is_control
-    rules = [(condition.holds(table), f"not meeting {condition}") for condition in parse_conditions(recipe.where)]
+    conditions = parse_conditions(recipe.where)
+    rules: list[tuple[Any, str]] = [(condition.holds(table), f"not meeting {condition}") for condition in conditions]
     rules += [(herds.codes >= 0, f"with no {recipe.id}"), ((time_codes >= 0).all(axis=1), f"with no {recipe.time}")]
     rules += [(~np.isnan(values).all(axis=1), f"with no {recipe.values[0] if recipe.time else 'values'}")]
     for passes, failing in rules:
