@@ -138,3 +138,10 @@ def test_limits_hold_for_packed_and_wide_files(tmp_path, saved, monkeypatch):
     for source in (path, saved(gzip.compress(b"x\n" + b"1\n" * 20_000))):
         with pytest.raises(DataError, match="30,000 bytes when unpacked"):
             read_table(source, ["x"])
+
+
+def test_only_text_in_a_sheet_can_be_ambiguous(tmp_path):
+    table = read_table(workbook(tmp_path / "a.xlsx", data=[["x", "y"], [1.234, "1.234"], [5, 5]]), ["x", "y"])
+    assert table.numbers("x").tolist() == [1.234, 5]
+    with pytest.raises(DataError, match=r"row 2: '1\.234' is ambiguous"):
+        table.numbers("y")

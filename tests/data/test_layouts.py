@@ -115,3 +115,7 @@ def test_a_wrong_path_or_object_is_explained(saved, tmp_path):
     for data, problem in [(tmp_path / "herd.csv", "Did you mean 'herds.csv'"), (tmp_path, "directory"), ([1], "list")]:
         with pytest.raises(DataError, match=problem):
             read_table(data, NAMES)
+
+
+def test_an_accent_in_the_last_byte(saved):
+    assert list(read_table(saved("herd\nCittà".encode("cp1252")), ["herd"]).labels("herd")) == ["Città"]

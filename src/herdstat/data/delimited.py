@@ -24,13 +24,15 @@ from herdstat.errors import DataError
 _SEPARATORS = ",;\t| "
 _DECIMAL_COMMA = re.compile(r"-?[\d.]+,(\d\d?|\d{4,})")
 # Other code pages are left out: from the few accents in a table, they are guessed wrongly more often than rightly.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _LEGACY_NOTE = "The text was read as Western European (Windows-1252). If names look wrong, save the file as UTF-8."
 _HEAD_BYTES = _BLOCK_BYTES = 1 << 20
 
 
 def read_delimited(content: bytes, source: str, wanted: Sequence[str]) -> Grid:
-    encoding = chardet.detect(content, max_bytes=max(len(content), 1), include_encodings=_ENCODINGS)["encoding"]
+    # chardet takes a last byte such as Windows-1252's à for UTF-8 that was cut short.
+    ended = content if content.endswith(b"\n") else content + b"\n\n"
+    encoding = chardet.detect(ended, max_bytes=len(ended), include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise DataError(f"{source} is not a table that herdstat can read. Save it as CSV or xlsx.")
     if encoding not in ("ascii", "utf-8"):  # which Arrow takes as they are

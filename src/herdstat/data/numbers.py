@@ -164,8 +164,8 @@ def _decimal_mark(column: Column, texts: dict[int, str]) -> str:
             raise column.error_at_value(
                 index,
                 f"{quoted(text)} is ambiguous: its mark may separate thousands or decimals, and the rest of the "
-                "column does not settle which. Save the file without thousands separators, with one more decimal, "
-                "or as xlsx.",
+                "column does not settle which. Write the numbers without thousands separators or with one more "
+                "decimal, or store them as numbers in an xlsx file.",
             )
     return "."
 

@@ -16,4 +16,4 @@ class RawTable:
     """The row at a position as the user would look for it, such as 'line 7'."""
     notes: tuple[str, ...] = ()
     points_may_group: bool = False
-    """Whether the file looks as if it comes from a country that writes a thousand as 1.000."""
+    """Whether the text 1.000 may well be a thousand: in a sheet, or beside semicolons or decimal commas."""

@@ -97,4 +97,4 @@ def _grid(sheet: CalamineSheet, source: str, name_the_sheet: bool) -> Grid:
     stored = list(cells.T)
     columns = [pa.chunked_array([list(map(as_text, column))], pa.string()) for column in stored]
     source = f"{source} (sheet {quoted(sheet.name)})" if name_the_sheet else source
-    return Grid(source, columns, lambda row: f"row {row + 1}", stored=stored, notes=notes)
+    return Grid(source, columns, lambda row: f"row {row + 1}", stored=stored, notes=notes, points_may_group=True)
