@@ -138,8 +138,8 @@ def optima(sets=10):
         for peer in ("scikit-learn", "mclust"):
             lead = (group["herdstat"] - group[peer])[np.isfinite(group[peer])]
             print(
-                f"{herds} herds, {name}, {peer}: above in {(lead > 0.01).sum()}, level in {(lead.abs() <= 0.01).sum()}, "
-                f"below in {(lead < -0.01).sum()} (at worst {min(lead.min(), 0):.2f})"
+                f"{herds} herds, {name}, {peer}: above in {(lead > 0.01).sum()}, "
+                f"level in {(lead.abs() <= 0.01).sum()}, below in {(lead < -0.01).sum()} (at worst {min(lead.min(), 0):.2f})"
             )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from herdstat.arrays import Floats, Ints
 from herdstat.trajectories.em.driver import COLLAPSED, CONVERGED, climb
-from herdstat.trajectories.em.expectation import expect
+from herdstat.trajectories.em.expectation import place
 from herdstat.trajectories.em.layout import FIRST_DF, LOG_DF, LOG_WEIGHT, MEAN, Constraints, row_length, workspace
 from herdstat.trajectories.models import Model
 from herdstat.trajectories.sample import Geometry, Herds
@@ -71,7 +71,7 @@ class Mixture:
         """Memberships (herds, clusters) in the order of `herds`, and their log-likelihood."""
         memberships = np.empty((len(herds), self.model.clusters))
         totals, scratch = workspace(herds.sample, self.model.clusters)
-        loglik = expect(herds.sample, self.parameters, self.model.distribution == "t", totals, scratch, memberships)
+        loglik = place(herds.sample, self.parameters, self.model.distribution == "t", totals, scratch, memberships)
         return memberships, loglik
 
     def labels(self, herds: Herds) -> Ints:

@@ -24,7 +24,7 @@ def starting_partitions(herds: Herds, clusters: int, count: int, random: np.rand
 
 
 def shaken(labels: Ints, clusters: int, count: int, random: np.random.Generator) -> Ints:
-    """Copies (count, herds) of a good partition, in each of which from a tenth to a half of the herds move at random."""
+    """Copies (count, herds) of a good partition, in which a tenth to a half of the herds move at random."""
     moves = random.random((count, len(labels))) < random.uniform(0.1, 0.5, (count, 1))
     return np.where(moves, random.integers(clusters, size=moves.shape), labels)
 

@@ -4,12 +4,21 @@ import math
 
 from herdstat.arrays import Floats, Ints
 from herdstat.jit import inlined, lean_kernel
+from herdstat.trajectories.em.folding import inlined_sums
 from herdstat.trajectories.em.gaps import fill_gaps, fit_scales, invert_gap_block, run_end
 from herdstat.trajectories.em.layout import BLOCK, LOG_DF, LOG_WEIGHT, MEAN, Sample, Scratch, Totals
 from herdstat.trajectories.em.tails import log_minus_digamma
 
 
 @lean_kernel
+def place(
+    sample: Sample, parameters: Floats, heavy_tails: bool, totals: Totals, scratch: Scratch, memberships: Floats
+) -> float:
+    """`expect`, for callers in Python."""
+    return expect(sample, parameters, heavy_tails, totals, scratch, memberships)
+
+
+@inlined
 def expect(
     sample: Sample, parameters: Floats, heavy_tails: bool, totals: Totals, scratch: Scratch, memberships: Floats
 ) -> float:
@@ -98,7 +107,7 @@ def _unpack(sample: Sample, parameters: Floats, df: float, scratch: Scratch) -> 
             scratch.by_dimension[1, seen] = -log_minus_digamma(half)
 
 
-@lean_kernel
+@inlined
 def _log_densities(sample: Sample, g: int, start: int, size: int, df: float, scratch: Scratch) -> None:
     """log π_g f_g for a block of herds, with their residuals and t weights u = (ν + seen)/(ν + δ)."""
     dim, p = sample.contrasts.shape
@@ -186,7 +195,7 @@ def _normalise(log_densities: Floats, size: int) -> float:
     return loglik + math.log(product)
 
 
-@lean_kernel
+@inlined_sums
 def _add_block(sample: Sample, g: int, start: int, size: int, df: float, totals: Totals, scratch: Scratch) -> None:
     residual, second = scratch.residual[g], totals.second[g]
     membership, weight, log_weight = scratch.by_herd[0, g], scratch.by_herd[1, g], scratch.by_herd[2, g]

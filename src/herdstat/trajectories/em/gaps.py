@@ -77,7 +77,7 @@ def fit_scales(
 
     With d contrasts seen, the scale s maximises sᵈ f(sy). The distance is as² − 2bs + c, so for the normal (1/ν = 0)
     and the t alike s is the positive root of as² − (1 − d/ν) bs − d(1 + (c + blur)/ν).
-    It is at most √((p − 1)/d), since a part of a standardised course cannot have a larger sum of squares than the whole.
+    It is at most √((p − 1)/d), since part of a standardised course has no larger a sum of squares than the whole.
     """
     p, m = centre.shape[1], gap[0]
     d = p - 1 - m

@@ -3,7 +3,7 @@
 import math
 
 from herdstat.arrays import Floats
-from herdstat.jit import inlined, lean_kernel
+from herdstat.jit import inlined
 from herdstat.trajectories.em.layout import LOG_DF, LOG_WEIGHT, MEAN, Constraints, Sample, Scratch, Totals
 from herdstat.trajectories.em.tails import best_df
 
@@ -11,7 +11,7 @@ LEAST_VARIANCE = 1e-10
 """On data scaled to a variance of about one, anything less is a tie or rounding."""
 
 
-@lean_kernel
+@inlined
 def maximise(sample: Sample, constraints: Constraints, totals: Totals, scratch: Scratch, parameters: Floats) -> bool:
     """Update `parameters` (G, ·) in place. False if a cluster is empty or a covariance singular."""
     herds, dim = len(sample.pattern), len(sample.contrasts)

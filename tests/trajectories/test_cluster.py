@@ -1,0 +1,234 @@
+import dataclasses
+import json
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import stats
+from trajectories.simulated_herds import KINDS, YEARS, clustered, four_clusters, long
+
+import herdstat as hs
+from herdstat.parallel import scheduler_at
+from herdstat.trajectories import search
+from herdstat.trajectories.space import WAYS, imputed
+
+
+@pytest.mark.parametrize("by", WAYS)
+def test_the_default_search_finds_clear_clusters_and_numbers_them_in_order(by):
+    result = hs.cluster(long(four_clusters(by)), id="herd", time="year", value="pp", by=by)
+    assert list(result.membership) == ["id", "cluster", "probability"]
+    assert result.membership["cluster"].tolist() == (KINDS + 1).tolist()
+    assert result.summary["herds"].tolist() == [14, 7, 12, 6]
+    assert result.summary["stability"].min() > 0.85
+    assert result.table.query("chosen")["loglik"].item() == result.loglik
+    json.dumps(result.to_dict(), allow_nan=False)
+
+
+@pytest.mark.parametrize("by", WAYS)
+def test_noise_is_one_cluster(by):
+    sets = (np.random.default_rng(seed).normal(size=(39, 4)).cumsum(axis=1) for seed in range(10))
+    assert sum(clustered(values, by).n_clusters == 1 for values in sets) >= 9
+
+
+def test_rising_and_falling_herds_are_two_shapes():
+    random = np.random.default_rng(0)
+    direction = np.where(np.arange(39) < 18, -1, 1)
+    result = clustered(direction[:, None] * np.arange(4) + 0.3 * random.normal(size=(39, 4)), "shape")
+    assert result.membership["cluster"].tolist() == [1] * 18 + [2] * 21
+
+
+def test_criteria_are_in_the_users_units():
+    values = 1000 + 50 * np.random.default_rng(0).normal(size=(39, 4))
+    result = clustered(values, clusters=1, covariance="EEA")
+    loglik = stats.multivariate_normal(values.mean(axis=0), np.cov(values.T, bias=True)).logpdf(values).sum()
+    assert result.loglik == pytest.approx(loglik)
+    assert result.table["bic"].item() == pytest.approx(-2 * loglik + 14 * np.log(39))
+    split = clustered(values, clusters=2)
+    row = split.table.iloc[0]
+    assert row["icl"] == pytest.approx(row["bic"] - 2 * np.log(split.membership["probability"]).sum())
+
+
+@pytest.mark.parametrize("by", WAYS)
+def test_the_order_of_rows_and_columns_and_the_cores_change_nothing(by):
+    random = np.random.default_rng(1)
+    frame = pd.concat([long(random.normal(size=(39, 4))) for _ in range(3)], ignore_index=True)
+    options = {"clusters": range(2, 5), "covariance": None, "resamples": 5}
+    first = clustered(frame, by, jobs=1, **options)
+    second = clustered(frame.sample(frac=1, random_state=0).iloc[:, ::-1], by, jobs=2, **options)
+    assert first.to_dict() == second.to_dict()
+
+
+def test_dask_gives_the_same_clusters():
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with distributed.LocalCluster(n_workers=1, **local) as cluster, scheduler_at(cluster.scheduler_address):
+        there = clustered(four_clusters("shape"), "shape", resamples=8)
+    assert there.to_dict() == clustered(four_clusters("shape"), "shape", resamples=8, jobs=1).to_dict()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_shapes_ignore_each_herds_level_and_scale(seed):
+    random = np.random.default_rng(seed)
+    values = random.normal(size=(39, 4))
+    values[random.random(values.shape) < 0.1] = np.nan
+    moved = values * random.uniform(0.01, 100, (39, 1)) + random.normal(0, 500, (39, 1))
+    pd.testing.assert_frame_equal(clustered(values, "shape", 3).membership, clustered(moved, "shape", 3).membership)
+
+
+@pytest.mark.parametrize("by", WAYS)
+def test_herds_with_a_missed_visit_are_clustered_on_the_others(by):
+    values = four_clusters(by)
+    values[np.arange(0, 39, 3), np.arange(13) % 4] = np.nan
+    result = clustered(values, by, 4)
+    assert result.membership["cluster"].tolist() == (KINDS + 1).tolist()
+    assert "13 herds missed a visit" in str(result)
+    assert clustered(values, by, 4, gaps="impute").loglik != result.loglik
+
+
+def test_imputation_draws_from_the_herds_own_mean_and_sd():
+    filled = imputed(np.tile([10, np.nan, 20, 30], (4000, 1)), np.random.default_rng(0))
+    assert (filled[:, [0, 2, 3]] == [10, 20, 30]).all()
+    assert stats.kstest(filled[:, 1], stats.norm(20, 10).cdf).pvalue > 0.01
+
+
+@pytest.mark.parametrize("by", WAYS)
+def test_a_time_at_which_all_herds_are_equal(by):
+    values = np.random.default_rng(0).normal(size=(39, 4))
+    values[:, 1] = 0.0
+    result = clustered(values, by, covariance=None)
+    assert result.n_clusters == 1
+    assert ("'2008', at which all herds are equal" in str(result.origin.notes)) == (by == "magnitude")
+
+
+def test_herds_that_cannot_be_clustered_are_listed_with_the_reason():
+    values = four_clusters("shape")
+    values[0], values[1, :2] = 7.0, np.nan
+    result = clustered(values, "shape", 4)
+    assert result.left_out.to_dict("list") == {
+        "id": ["H00", "H01"],
+        "reason": ["the same value at every visit, so it has no shape", "2 visits, and a shape needs 3"],
+    }
+    assert (len(result.membership), len(result.herds)) == (37, 39)
+
+
+def test_herds_that_are_always_zero_do_not_break_the_fit():
+    values = np.random.default_rng(0).uniform(0.3, 0.6, (39, 4))
+    values[:15] = 0.0
+    assert clustered(values, clusters=2, covariance=None).membership["cluster"].tolist() == [1] * 15 + [2] * 24
+
+
+def test_a_wild_herd_does_not_hide_the_clusters():
+    values = four_clusters("magnitude")
+    values[0, 2] = 900
+    result = hs.cluster(long(values), time="year", value="pp", resamples=0)
+    assert result.membership["cluster"].tolist()[1:] == (KINDS + 1).tolist()[1:]
+
+
+def test_slopes_and_intervals_at_uneven_times():
+    times = np.array([0, 1, 5, 12.0])
+    values = np.random.default_rng(0).normal(size=(12, 4))
+    values[0, 1] = values[1, 0] = values[1, 2] = np.nan
+    slopes = clustered(long(values, times), "trend", 1).slopes
+    for row, course in zip(slopes.itertuples(), values, strict=True):
+        seen = ~np.isnan(course)
+        line = stats.linregress(times[seen], course[seen])
+        assert row.slope == pytest.approx(line.slope)
+        assert row.upper == pytest.approx(line.slope + stats.t.ppf(0.975, seen.sum() - 2) * line.stderr, nan_ok=True)
+
+
+def test_kmeans_finds_the_best_split_of_the_slopes():
+    result = clustered(np.random.default_rng(3).normal(size=(39, 4)), "trend", 3, method="kmeans", starts=None)
+    slopes = np.sort(result.slopes["slope"])
+    best = min(combinations(range(1, 39), 2), key=lambda cuts: sum(len(p) * p.var() for p in np.split(slopes, cuts)))
+    assert result.summary["herds"].tolist() == np.diff([0, *best, 39]).tolist()
+    assert clustered(four_clusters("trend"), "trend", method="kmeans").n_clusters == 4
+
+
+def test_clusters_forced_on_noise_are_flagged_as_unstable():
+    result = clustered(np.random.default_rng(0).normal(size=(39, 4)), clusters=4, resamples=30)
+    assert result.summary["stability"].mean() < 0.7
+    assert "LOOK  Stability" in str(result)
+
+
+def test_a_fit_that_did_not_converge_says_so(monkeypatch):
+    for limit in ("TRIAL_STEPS", "HEAT_STEPS", "SEARCH_STEPS", "FINAL_STEPS"):
+        monkeypatch.setattr(search, limit, 1)
+    result = clustered(four_clusters("magnitude"), clusters=2)
+    assert not result.converged
+    assert "did not converge" in str(result)
+
+
+def test_a_search_on_a_sample_ends_at_the_fit_to_all_herds(monkeypatch):
+    values = np.vstack([four_clusters("magnitude", seed) for seed in range(8)])
+    direct = clustered(values, clusters=4)
+    monkeypatch.setattr(search, "SEARCH_HERDS", 80)
+    assert clustered(values, clusters=4).loglik == pytest.approx(direct.loglik, abs=1e-3)
+
+
+def test_results_cannot_be_changed():
+    result = clustered(four_clusters("magnitude"), clusters=4)
+    before = result.to_dict()
+    for frame in (result.membership, result.table, result.probabilities, result.summary, result.slopes):
+        frame.iloc[0] = frame.iloc[-1]
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        result.loglik = 0
+    assert result.to_dict() == before
+
+
+@pytest.mark.parametrize(
+    ("herds", "times", "options", "message"),
+    [
+        (4, 4, {"by": "trend"}, "needs at least 5 herds, and there are 4"),
+        (10, 12, {}, "at 12 times needs at least 14 herds, and there are 10"),
+        (39, 2, {"by": "shape"}, "needs at least 3 different times, and there are 2"),
+        (39, 1, {"by": "trend"}, "needs at least 2 different times, and there is 1"),
+        (100, 61, {}, "the limit is 60"),
+        (9, 4, {"clusters": 6}, "6 clusters need at least 12 herds"),
+        (39, 4, {"clusters": range(1, 10**12)}, "clusters must be a whole number from 1 to 30"),
+        (39, 4, {"clusters": 0}, "clusters must be"),
+        (39, 4, {"by": "shap"}, "Did you mean 'shape'"),
+        (39, 4, {"covariance": "VVV"}, "Choose from: EEI"),
+        (39, 4, {"method": "kmeans"}, "goes with by='trend'"),
+        (39, 4, {"seed": -1}, "seed must be"),
+    ],
+)
+def test_refusals(herds, times, options, message):
+    frame = long(np.random.default_rng(0).normal(size=(herds, times)), np.arange(times))
+    with pytest.raises(hs.HerdstatError, match=message):
+        clustered(frame, **options)
+
+
+@pytest.mark.parametrize("by", WAYS)
+def test_identical_herds_are_refused(by):
+    with pytest.raises(hs.HerdstatError, match="nothing to cluster"):
+        clustered(np.tile([0.1, 0.7, 0.3, 0.9], (20, 1)), by)
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(
+    values=arrays(
+        float,
+        st.tuples(st.integers(1, 20), st.integers(1, 4)),
+        elements=st.sampled_from([np.nan, 0, 0, 1, 0.5, 1e9]) | st.floats(-5, 5),
+        fill=st.nothing(),
+    ),
+    by=st.sampled_from(WAYS),
+    clusters=st.sampled_from([None, 1, 2, 3]),
+    gaps=st.sampled_from(["observed", "impute"]),
+)
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_any_small_table_gives_a_sound_result_or_a_message(values, by, clusters, gaps):
+    frame = long(values, YEARS[: values.shape[1]])
+    try:
+        result = hs.cluster(frame, "herd", "year", "pp", by, clusters, gaps=gaps, starts=6, resamples=2)
+    except hs.HerdstatError:
+        return
+    assert np.isfinite(result.loglik)
+    np.testing.assert_allclose(result.probabilities.sum(axis=1), 1)
+    assert set(result.membership["cluster"]) == set(range(1, result.n_clusters + 1))
+    assert sorted(result.herds["id"]) == sorted(set(frame["herd"]))
+    assert str(result)
