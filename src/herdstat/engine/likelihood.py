@@ -84,12 +84,12 @@ class Likelihood:
             return self._without_effects(gradient)
         if not mode.find(joint, tolerance if self._quadrature is None else min(tolerance, 1e-4)):
             return math.nan
-        value = -mode.half_log_determinant
         if self._quadrature:
-            value += self._quadrature.integrate(mode.factor, self.inverse, sums)
+            value = self._quadrature.integrate(mode.factor, self.inverse, sums)
             space.run(leverage_pass, self._more, space.width, self.inverse, 0, 0.0, False)
             np.add(sums.whole, self._more.whole, out=sums.whole)
         else:
+            value = -mode.half_log_determinant
             if joint > self.integrated:  # Gaussian ML: β is maximised, not integrated
                 value += self._border_log_root(joint)
                 joint = 0

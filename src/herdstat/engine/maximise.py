@@ -72,6 +72,10 @@ def maximise(likelihood: Likelihood, point: Point, inverse: Floats, choose_point
         return outcome
 
     if choose_points:
+        if problem.density.without_inflation and likelihood.points == 1:
+            # Laplace has spikes where a zero-inflated group's peak flattens, and would lead the search to one.
+            likelihood.use_points(POINTS[2])
+            point = Point(point.x, *likelihood(point.x, 1e-4))
         point, inverse, _ = climb(likelihood, point, inverse, reach, 0.05, most_steps=15)
         point, suffice = _add_points(likelihood, point, inverse)
     for _ in range(8 if len(reach) else 0):
@@ -80,7 +84,7 @@ def maximise(likelihood: Likelihood, point: Point, inverse: Floats, choose_point
         point, inverse, _ = climb(likelihood, point, inverse, reach, _GAIN)
         if (inverse.diagonal() * reach**2).max() > 25.0:
             point, inverse, _ = climb(likelihood, point, inverse, reach, _FLAT_GAIN)
-        if choose_points and suffice:
+        if choose_points:
             before = likelihood.points
             point, suffice = _add_points(likelihood, point, inverse)
             if likelihood.points > before:
@@ -90,7 +94,7 @@ def maximise(likelihood: Likelihood, point: Point, inverse: Floats, choose_point
         information = _information(likelihood, recorded, point, inverse)
         inverse = positive_inverse(information, 1e-6)
         if escaped := _escape(likelihood, point, information):
-            point, inverse = escaped, positive_inverse(information, 1.0)
+            point, inverse = escaped, positive_inverse(information, 0.01)
         elif point.gradient @ inverse @ point.gradient < 2 * _GAIN:
             converged = True
             break
@@ -103,20 +107,21 @@ def _add_points(likelihood: Likelihood, point: Point, inverse: Floats) -> tuple[
     """Move to the fewest points that agree with the next number. Says whether any did."""
     space = likelihood.space
     allowed = min(1e-3, max(1e-4, 1e-8 * len(space.problem.outcome)))
-    for points in POINTS:
-        nodes = points ** len(space.model.effect)
-        if points <= likelihood.points or (points == POINTS[0] and space.n_effects * 200 > len(space.problem.outcome)):
-            continue
-        if nodes > MOST_NODES or nodes * space.n_effects > MOST_NODE_VALUES:
-            break
+    most_nodes = min(MOST_NODES, MOST_NODE_VALUES // space.n_effects)
+    ladder = [points for points in POINTS if points ** len(space.model.effect) <= most_nodes] or [1]
+    if len(space.problem.outcome) < 200 * space.n_effects:
+        ladder = ladder[1:] or ladder  # three points are enough only for large groups
+    # From the top of the ladder, the only comparison left is with the rung below.
+    for points in [points for points in ladder if points > likelihood.points] or ladder[-2:-1]:
         before = likelihood.points
         likelihood.use_points(points)
-        finer = Point(point.x, *likelihood(point.x, 1e-6))
-        change = finer.gradient - point.gradient
-        if before > 1 and abs(finer.value - point.value) < allowed and change @ inverse @ change < 1e-6:
+        other = Point(point.x, *likelihood(point.x, 1e-6))
+        change = other.gradient - point.gradient
+        agree = before > 1 and abs(other.value - point.value) < allowed and change @ inverse @ change < 1e-6
+        if agree or points < before:
             likelihood.use_points(before)
-            return point, True
-        point = finer
+            return point, bool(agree)
+        point = other
     return point, False
 
 

@@ -13,6 +13,7 @@ Objective = Callable[[Floats, float], tuple[float, Floats]]
 
 _DIFFERENCE = 1e-4  # of a standard error
 _LEAST_CURVATURE = 1e-9
+_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -29,44 +30,52 @@ def climb(
 
     `inverse` estimates the inverse of the negative Hessian. A unit step in a parameter moves a predictor by `reach`.
     """
-    x, value, gradient = point.x, point.value, point.gradient
     radius = 2.0
     for _ in range(most_steps):
-        direction = inverse @ gradient
-        slope = float(gradient @ direction)
+        direction = inverse @ point.gradient
+        slope = float(point.gradient @ direction)
         if not slope >= 2 * tolerance:
-            return Point(x, value, gradient), inverse, slope >= 0.0
+            return point, inverse, slope >= 0.0
         longest = float(np.abs(direction * reach).max())
-        length = first_length = min(1.0, radius / longest)
-        inner_tolerance = min(1e-2, max(1e-6, 1e-3 * math.sqrt(slope)))
-        for _ in range(25):
-            trial = x + length * direction
-            new_value, new_gradient = objective(trial, inner_tolerance)
-            gain = new_value - value
-            new_slope = float(new_gradient @ direction)
-            # Near the top, rounding hides the gain, but the slope still tells.
-            if gain >= 1e-4 * length * slope or (abs(gain) < 1e-4 and abs(new_slope) < 0.9 * slope):
+        first_length = min(1.0, radius / longest)
+        found = _line_search(objective, point, direction, slope, first_length, max(8.0, 4 * radius) / longest)
+        if found is None:
+            return point, inverse, False
+        higher, length, new_slope = found
+        radius = max(radius if length >= first_length else 0.25, 2 * length * longest)
+        bend = length * (slope - new_slope)
+        if new_slope < 0.98 * slope:
+            step, change = length * direction, point.gradient - higher.gradient
+            mapped = inverse @ change
+            update = (((1 + change @ mapped / bend) / 2 * step - mapped) / bend)[:, None] * step
+            inverse = inverse + update + update.T
+        point = higher
+    return point, inverse, False
+
+
+def _line_search(
+    objective: Objective, point: Point, direction: Floats, slope: float, length: float, furthest: float
+) -> tuple[Point, float, float] | None:
+    """A higher point, its step length and the slope there. It backs off from a fall, and presses on up a steady rise."""
+    inner_tolerance = min(1e-2, max(1e-6, 1e-3 * math.sqrt(slope)))
+    found, backed_off = None, False
+    for _ in range(20):
+        x = point.x + length * direction
+        value, gradient = objective(x, inner_tolerance)
+        gain, new_slope = value - point.value, float(gradient @ direction)
+        if found and not value > found[0].value - _ROUNDING:
+            break
+        # Near the top, rounding hides the gain, but the slope still tells.
+        if gain >= 1e-4 * length * slope or (abs(gain) < _ROUNDING and abs(new_slope) < 0.9 * slope):
+            found = Point(x, value, gradient), length, new_slope
+            if backed_off or new_slope < 0.8 * slope or length >= furthest:
                 break
+            length = min(4 * length, furthest)
+        else:
             shrink = 0.5 * length * slope / (length * slope - gain) if gain > -math.inf else 0.25
             length *= min(0.6, max(0.1, shrink))
-            if length * longest < 1e-12:
-                return Point(x, value, gradient), inverse, False
-            inner_tolerance = max(1e-7, inner_tolerance / 10)
-        else:
-            return Point(x, value, gradient), inverse, False
-        radius = max(radius, 2 * length * longest) if length == first_length else max(0.5, length * longest)
-        step, change = trial - x, gradient - new_gradient
-        expected, observed = length * length * slope, length * (slope - new_slope)
-        if observed < 0.2 * expected:  # Powell's damping keeps the estimate positive definite
-            blend = 0.8 * expected / (expected - observed)
-            change = blend * change + (1 - blend) * length * gradient
-            observed = 0.2 * expected
-        mapped = inverse @ change
-        half = ((1 + change @ mapped / observed) / 2 * step - mapped) / observed
-        update = half[:, None] * step
-        inverse = inverse + update + update.T
-        x, value, gradient = trial, new_value, new_gradient
-    return Point(x, value, gradient), inverse, False
+            inner_tolerance, backed_off = max(1e-7, inner_tolerance / 10), True
+    return found
 
 
 def curvature(objective: Objective, point: Point, inverse: Floats, tolerance: float) -> Floats:

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from herdstat.arrays import Floats
+from herdstat.arrays import Floats, Ints
 from herdstat.engine.chunks import (
     FREE,
     GATHERED,
@@ -50,6 +50,8 @@ class Quadrature:
     def __init__(self, space: Workspace, points: int) -> None:
         self.space = space
         self.dimensions = len(space.model.effect)
+        # A zero-inflated group can have two peaks with a flat shoulder, whose curvature would fling the nodes far out.
+        self._floor = 0.25 if space.problem.density.without_inflation else 0.0
         self.nodes, weights = normal_rule(points, self.dimensions)
         squares = (self.nodes[:, :, None] * self.nodes[:, None, :]).reshape(len(weights), -1)
         self._monomials = np.hstack([self.nodes, squares])
@@ -57,15 +59,24 @@ class Quadrature:
         self._densities = space.new_sums(len(weights) * space.n_effects)
         self._scores: Sums = space.new_sums(self.dimensions * (self.dimensions + space.n_effects))
 
+    def _spread(self, factor: Floats, start: Ints) -> Floats:
+        """C[k, c, level], with CCᵀ the inverse of the level's block of H plus the floor."""
+        size = self.dimensions
+        spread = np.zeros((size, size, len(start) // size))
+        first = factor[start[::size]]
+        spread[0, 0] = (first**2 + self._floor) ** -0.5
+        if size == 2:
+            below, second = factor[start[::2] + 1], factor[start[1::2]]
+            new_below = below * first * spread[0, 0]
+            spread[1, 1] = (second**2 + below**2 - new_below**2 + self._floor) ** -0.5
+            spread[0, 1] = -new_below * spread[0, 0] * spread[1, 1]
+        return spread
+
     def integrate(self, factor: Floats, inverse: Floats, sums: Sums) -> float:
-        """The log-likelihood plus ½ log det H. Writes the stand-in for H⁻¹, and into `sums` the direct derivatives."""
+        """The log-likelihood. Writes the stand-in for H⁻¹, and into `sums` the direct derivatives."""
         space, size, start = self.space, self.dimensions, self.space.pattern.start[: self.space.n_effects]
         mode = space.u.reshape(-1, size).T
-        spread = np.zeros((size, size, mode.shape[1]))  # C[k, c, level]
-        for k in range(size):
-            spread[k, k] = 1.0 / factor[start[k::size]]
-        if size == 2:
-            spread[0, 1] = -factor[start[::2] + 1] * spread[0, 0] * spread[1, 1]
+        spread = self._spread(factor, start)
         by_effect = np.ascontiguousarray(spread.transpose(1, 2, 0)).reshape(size, -1)
 
         space.run(_density_pass, self._densities, by_effect, self.nodes)
@@ -79,7 +90,7 @@ class Quadrature:
         np.exp(posterior, out=posterior)
         mass = posterior.sum(axis=0)
         posterior /= mass
-        value = float(peak.sum() + np.log(mass).sum() - 0.5 * space.u @ space.u)
+        value = float(peak.sum() + np.log(mass * spread.diagonal().prod(axis=1)).sum() - 0.5 * space.u @ space.u)
         if not math.isfinite(value):
             return math.nan
 

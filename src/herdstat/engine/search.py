@@ -37,7 +37,9 @@ class Search:
         best = self._from_guess(problem, first_guess(problem))
         if problem.density.without_inflation and not _inflation_is_clear(best):
             for share_of_zeros in (0.05, 0.95):
-                best = _better(best, self._from_guess(problem, first_guess(problem, share_of_zeros)))
+                other = self._from_guess(problem, first_guess(problem, share_of_zeros))
+                # A search that failed higher up has run into one of Laplace's spikes, which are no maxima.
+                best = _better(best, other) if best.converged == other.converged else best if best.converged else other
         for smaller in self._rivals(best):
             rival = self.solve(smaller)
             if rival.converged and (rival.loglik > best.loglik - _WORTHWHILE or not best.converged):
@@ -49,6 +51,9 @@ class Search:
         problem, density, mixed = best.problem, best.problem.density, bool(best.problem.terms)
         clear = np.abs(best.parameters) > 5 * np.sqrt(np.abs(best.covariance.diagonal()))
         clear &= best.converged and not len(best.unidentified)
+        # Groups with hardly two counts between them can stand in for overdispersion, which makes a second peak.
+        if density.dispersed and any(2 * term.n_levels > np.count_nonzero(problem.outcome) for term in problem.terms):
+            clear[-1] = False
         rivals = []
         if density.without_dispersion and (not clear[-1] or (density.without_dispersion, mixed) in self._found):
             rivals.append(problem.without_dispersion())

@@ -12,6 +12,8 @@ from herdstat.families import derivatives
 
 _RIDGE = 0.25
 _LOOSE = 0.03
+_RESCALINGS = 3
+_WORTH_RESCALING = 2.0  # roughly the log-likelihood to be gained
 
 
 def constant_predictor(columns: Floats, level: float) -> Floats:
@@ -60,16 +62,44 @@ def start(likelihood: Likelihood, guess: Floats) -> tuple[Point, Floats]:
             information *= len(space.problem.outcome) / 10
         mode.ridge = 0.0
     point = Point(guess[implicit:], *likelihood(guess[implicit:], 1e-2))
+    for _ in range(_RESCALINGS):
+        if (rescaled := _rescaled(likelihood, point)) is None:
+            break
+        point = rescaled
     variance_block = np.arange(n_fixed, len(guess))
     information[variance_block, variance_block] = _variance_information(likelihood, point)
     return point, positive_inverse(information[implicit:, implicit:])
+
+
+def _learnt(likelihood: Likelihood) -> list[Floats]:
+    """By slot, the share of each effect's prior variance that the data remove."""
+    space = likelihood.space
+    return [1.0 - likelihood.inverse[space.pattern.start[effects]] for effects in space.slot_effects]
+
+
+def _rescaled(likelihood: Likelihood, point: Point) -> Point | None:
+    """A higher point by the fixed-point step σ² ← Σb² / Σ learnt, which is good from afar, where Newton's is not."""
+    space, x = likelihood.space, point.x.copy()
+    n_slots, first = len(space.model.effect), space.n_fixed - likelihood.implicit
+    if not n_slots or likelihood.points > 1 or not math.isfinite(point.value):
+        return None
+    learnt = np.array([share.sum() for share in _learnt(likelihood)])
+    squares = np.array([space.u[effects] @ space.u[effects] for effects in space.slot_effects])
+    factors = np.clip(np.sqrt(squares / np.maximum(learnt, 1e-3)), 0.25, 20.0)
+    if learnt @ np.log(factors) ** 2 < _WORTH_RESCALING:
+        return None
+    x[first : first + len(space.root_cells)] *= factors[space.root_cells % n_slots]
+    for effects, factor in zip(space.slot_effects, factors, strict=True):
+        space.u[effects] /= factor
+    moved = Point(x, *likelihood(x, 1e-2))
+    return moved if moved.value > point.value else None
 
 
 def _variance_information(likelihood: Likelihood, point: Point) -> list[float]:
     """A diagonal for the covariance roots and the dispersion, as if the design were balanced and Gaussian."""
     space = likelihood.space
     n_slots, n_rows = len(space.model.effect), len(space.problem.outcome)
-    learnt = [1.0 - likelihood.inverse[space.pattern.start[effects]] for effects in space.slot_effects]
+    learnt = _learnt(likelihood)
     diagonal = []
     for row, column in zip(*np.divmod(space.root_cells, max(n_slots, 1)), strict=True):
         shared = learnt[row] @ learnt[column] * (2.0 if row == column else 1.0)

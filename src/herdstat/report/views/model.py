@@ -141,7 +141,7 @@ def variance_tables(result: "Fit") -> list[Table]:
     if result.found_intervals:
         limits = result.found_intervals.limits[:, core.estimates.n_coefficients :]
         frame.insert(3, "95% interval", list(map(interval, *limits)))
-    unused = [name for name in ("Levels", "Correlations") if not frame[name].fillna("").any()]
+    unused = [name for name in ("Levels", "Correlations") if not any(frame[name].dropna())]
     note = {"theta": "A smaller theta means more overdispersion.", "phi": "The variance is 1 + phi times the mean."}
     return [Table("Variation", frame.drop(columns=unused), {"Levels": ",.0f"}, note.get(name or "", ""))] * bool(rows)
 
