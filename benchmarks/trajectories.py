@@ -137,10 +137,8 @@ def optima(sets=10):
     for (herds, name), group in pd.DataFrame(rows).groupby(["herds", "model"]):
         for peer in ("scikit-learn", "mclust"):
             lead = (group["herdstat"] - group[peer])[np.isfinite(group[peer])]
-            print(
-                f"{herds} herds, {name}, {peer}: above in {(lead > 0.01).sum()}, "
-                f"level in {(lead.abs() <= 0.01).sum()}, below in {(lead < -0.01).sum()} (at worst {min(lead.min(), 0):.2f})"
-            )
+            above, below, worst = (lead > 0.01).sum(), (lead < -0.01).sum(), min(lead.min(), 0)
+            print(f"{herds} herds, {name}, {peer}: of {len(lead)}, above in {above}, below in {below} ({worst:.2f})")
 
 
 def scale(herds, times, missed=0, by="magnitude"):

@@ -28,11 +28,13 @@ def one_cluster(noise, random):
     }[noise]
 
 
-def four_clusters(by, random):
+def four_clusters(kind, random):
     errors, level = random.normal(size=(HERDS, 4)), random.normal(size=(HERDS, 1))
-    if by == "magnitude":
+    if kind == "magnitude":
         return LEVELS[KINDS] + 3 * level + 4 * errors
-    if by == "trend":
+    if kind == "levels":
+        return 30 + 20 * KINDS[:, None] + 3 * level + 4 * errors
+    if kind == "trend":
         return 60 + 12 * level + SLOPES[KINDS, None] * (YEARS - 1.5) + 4 * errors
     return 60 + 12 * level + random.uniform(8, 25, (HERDS, 1)) * (SHAPES[KINDS] + 0.25 * errors)
 
@@ -47,9 +49,9 @@ def chooses_one(by, noise, seed):
     return result.n_clusters == 1, result.table["clusters"][0] == 1
 
 
-def recovery(by, missed, gaps, seed):
+def recovery(kind, by, missed, gaps, seed):
     random = np.random.default_rng([12, seed])
-    values = four_clusters(by, random)
+    values = four_clusters(kind, random)
     values[random.random(values.shape) < missed] = np.nan
     return clustered(values, by, gaps=gaps).agreement(dict(enumerate(KINDS))).adjusted_rand
 
@@ -66,14 +68,15 @@ def main(sets=200, *wanted):
                 partial(chooses_one, by, noise),
                 lambda ones: "one cluster in {:.1%} (by BIC alone {:.1%})".format(*ones.mean(axis=0)),
             )
+    for kind, by in [("trend", "trend"), ("magnitude", "magnitude"), ("levels", "magnitude"), ("shape", "shape")]:
         for name, missed, gaps in [
             ("complete", 0, "observed"),
             ("gaps", 0.15, "observed"),
             ("imputed", 0.15, "impute"),
         ]:
             run(
-                f"{by}/four/{name}",
-                partial(recovery, by, missed, gaps),
+                f"{kind}/four/{name}",
+                partial(recovery, kind, by, missed, gaps),
                 lambda indices: f"adjusted Rand median {np.median(indices):.3f}, mean {indices.mean():.3f}",
             )
 

@@ -34,6 +34,13 @@ def test_noise_is_one_cluster(by):
     assert sum(clustered(values, by).n_clusters == 1 for values in sets) >= 9
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_clusters_that_differ_only_in_level_pass_the_test_against_one(seed):
+    random = np.random.default_rng(seed)
+    values = 30 + 20 * KINDS[:, None] + 3 * random.normal(size=(39, 1)) + 4 * random.normal(size=(39, 4))
+    assert clustered(values, means=None).agreement(KINDS).adjusted_rand > 0.8
+
+
 def test_rising_and_falling_herds_are_two_shapes():
     random = np.random.default_rng(0)
     direction = np.where(np.arange(39) < 18, -1, 1)
@@ -102,6 +109,14 @@ def test_a_time_at_which_all_herds_are_equal(by):
     result = clustered(values, by, covariance=None)
     assert result.n_clusters == 1
     assert ("'2008', at which all herds are equal" in str(result.origin.notes)) == (by == "magnitude")
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_two_times_of_which_one_is_constant():
+    values = np.column_stack([np.zeros(39), 10 * KINDS + np.random.default_rng(0).normal(size=39)])
+    result = clustered(long(values, YEARS[:2]))
+    assert result.membership["cluster"].tolist() == (KINDS + 1).tolist()
+    assert result.plot("trends").axes
 
 
 def test_herds_that_cannot_be_clustered_are_listed_with_the_reason():

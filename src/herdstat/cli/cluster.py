@@ -51,7 +51,7 @@ class Models:
     gaps: Literal["observed", "impute"] = "observed"
     """Use the visits that were made, or fill missed ones with random values."""
     starts: int | None = None
-    """Starts for each model."""
+    """How many starts EM gets."""
     resamples: int = 100
     """Bootstrap refits that measure stability."""
 

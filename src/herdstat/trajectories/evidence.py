@@ -1,6 +1,6 @@
 """Are there clusters at all? A parametric bootstrap of the gain in BIC over one cluster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -50,7 +50,7 @@ def weigh_evidence(herds: Herds, menu: Menu, seed: int, jobs: int | None) -> Evi
     if single.collapsed:
         return None
     covariances = tuple(name for name in menu.covariances if name in _COVARIANCES) or menu.covariances
-    menu = Menu(menu.clusters, covariances)
+    menu = Menu(menu.clusters, covariances, means=menu.means[:1] if herds.geometry.is_shape else menu.means)
     observed = _gain(herds, menu, random)
     mean, covariance = fit_one_shape(herds) if herds.geometry.is_shape else (single.means[0], single.covariances[0])
     simulate = partial(_simulated_gain, herds, menu, mean, np.linalg.cholesky(covariance).T, seed)
@@ -73,13 +73,15 @@ def _simulated_gain(herds: Herds, menu: Menu, mean: Floats, spread: Floats, seed
 
 
 def _gain(herds: Herds, menu: Menu, random: np.random.Generator) -> float:
+    briefly = partial(run_em, herds, steps=_STEPS, tolerance=1e-3)
     lowest = {}
     for clusters in menu.clusters:
         partitions = starting_partitions(herds, clusters, _STARTS, random)
-        fits = [
-            best_of(run_em(herds, Model(clusters, name), partitions=partitions, steps=_STEPS, tolerance=1e-3))
-            for name in menu.distinct_covariances(clusters, herds.geometry.dim)
-        ]
+        names = menu.distinct_covariances(clusters, herds.geometry.dim)
+        fits = [best_of(briefly(Model(clusters, name, means=menu.means[0]), partitions=partitions)) for name in names]
+        # Clusters that differ only in level often beat one cluster only once their means are lines.
+        for fit in [fit for fit in fits if not fit.collapsed and len(menu.means) > 1]:
+            fits += briefly(replace(fit.model, means="linear"), like=[fit])
         lowest[clusters] = min(fit.bic(len(herds)) for fit in fits)
     # Bounded, since every model of several clusters may have collapsed.
     return float(np.clip(np.nan_to_num(lowest.pop(1) - min(lowest.values())), -1e9, 1e9))

@@ -7,7 +7,7 @@ import numpy as np
 from herdstat.data.spelling import some
 from herdstat.errors import DataError
 from herdstat.trajectories.reading.courses import Courses
-from herdstat.trajectories.space import FEWEST_VISITS, Space, is_flat, obstacles, spread_between_herds
+from herdstat.trajectories.space import FEWEST_VISITS, ROUNDING, Space, is_flat, obstacles, spread_between_herds
 
 MOST_TIMES = 60
 FEWEST_HERDS = 5
@@ -37,11 +37,17 @@ def screen(courses: Courses, by: str) -> Screened:
     left_out = tuple(zip(courses.ids[~usable].tolist(), reasons[~usable], strict=True))
     courses = courses.of_herds(usable)
     _require_herds(courses, by, left_out)
-    features = Space(by, courses.times.positions).features(courses.values)
-    size = {"trend": np.nanmax(np.abs(courses.values)) / np.ptp(courses.times.positions), "shape": 1e5}.get(by, 0.0)
-    if not spread_between_herds(features) > 1e-12 * size:
+    if _are_all_alike(courses, by):
         raise DataError(f"All herds have the same {by}, so there is nothing to cluster.")
     return Screened(courses, left_out, tuple(notes))
+
+
+def _are_all_alike(courses: Courses, by: str) -> bool:
+    """But for rounding, which in a slope grows with the values."""
+    spread = spread_between_herds(Space(by, courses.times.positions).features(courses.values))
+    if by == "trend":
+        return bool(spread * np.ptp(courses.times.positions) <= ROUNDING * np.nanmax(np.abs(courses.values)))
+    return spread <= (1e-7 if by == "shape" else 0.0)
 
 
 def _require_times(courses: Courses, by: str, needed: int, notes: list[str] | None = None) -> None:

@@ -134,9 +134,10 @@ def _draw_typical_herds(figure: "Figure", result: "Clustering") -> None:
     assert result.reading is not None
     labelled = result.covariates.table.dropna(subset="level")["covariate"] if result.covariates else []
     colour = next((name for name in labelled if name in result.reading.table), None)
-    visits = np.isfinite(result.courses.values).mean(axis=1)
-    ends = sorted({0, result.n_clusters - 1})
-    typical = [result.courses.ids[(result.posterior[:, cluster] * visits).argmax()] for cluster in ends]
+    labels, values = result.labels, result.courses.values
+    distance = pd.Series(np.nanmean((values - result.means.to_numpy()[labels]) ** 2, axis=1))
+    nearest = distance.groupby(labels).idxmin()
+    typical = [result.courses.ids[nearest[cluster]] for cluster in sorted({labels.min(), labels.max()})]
     drawing("boxplots", [result.herd(herd, colour) for herd in typical])(figure)
 
 

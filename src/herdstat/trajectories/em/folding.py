@@ -14,5 +14,5 @@ def inlined_sums(function: Function) -> Function:
     and the two add in different orders. Folded in, there is only one build, so a first run has the same last digits.
     """
     options: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "_nrt": False}
-    decorate = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
-    return cast(Function, decorate(function))
+    options |= {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(**options)(function))
