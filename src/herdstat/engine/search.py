@@ -7,8 +7,8 @@ import numpy as np
 
 from herdstat.arrays import Floats
 from herdstat.engine.likelihood import Likelihood
-from herdstat.engine.maximise import Solution, maximise, may_vanish, usable_inverse
-from herdstat.engine.optimiser import Point
+from herdstat.engine.maximise import Solution, maximise, may_vanish, reach_of, usable_inverse
+from herdstat.engine.optimiser import Point, climb
 from herdstat.engine.problem import Problem
 from herdstat.engine.starting import constant_predictor, first_guess, start
 from herdstat.families.densities import Density
@@ -34,12 +34,11 @@ class Search:
         return self._found[key]
 
     def _best(self, problem: Problem) -> Solution:
-        best = self._from_guess(problem, first_guess(problem))
+        likelihood, choose = self._likelihood(problem)
+        best = self._maximise(likelihood, *start(likelihood, first_guess(problem)), choose)
         if problem.density.without_inflation and not _inflation_is_clear(best):
             for share_of_zeros in (0.05, 0.95):
-                other = self._from_guess(problem, first_guess(problem, share_of_zeros))
-                # A search that failed higher up has run into one of Laplace's spikes, which are no maxima.
-                best = _better(best, other) if best.converged == other.converged else best if best.converged else other
+                best = self._restarted(likelihood, first_guess(problem, share_of_zeros), choose, best)
         for smaller in self._rivals(best):
             rival = self.solve(smaller)
             if rival.converged and (rival.loglik > best.loglik - _WORTHWHILE or not best.converged):
@@ -49,7 +48,9 @@ class Search:
     def _rivals(self, best: Solution) -> list[Problem]:
         """The contained models that are already fitted, or that this fit has not plainly left behind."""
         problem, density, mixed = best.problem, best.problem.density, bool(best.problem.terms)
-        clear = np.abs(best.parameters) > 5 * np.sqrt(np.abs(best.covariance.diagonal()))
+        # In standard errors from zero: a variance seldom has a second peak there, the dispersion more often.
+        margins = np.append(np.full(len(best.parameters) - density.dispersed, 2.5), [5.0] * density.dispersed)
+        clear = np.abs(best.parameters) > margins * np.sqrt(np.abs(best.covariance.diagonal()))
         clear &= best.converged and not len(best.unidentified)
         # Groups with hardly two counts between them can stand in for overdispersion, which makes a second peak.
         if density.dispersed and any(2 * term.n_levels > np.count_nonzero(problem.outcome) for term in problem.terms):
@@ -72,10 +73,19 @@ class Search:
         choose = by_quadrature and self._points is None
         return Likelihood(problem, self._reml, free_fixed=by_quadrature), choose
 
-    def _from_guess(self, problem: Problem, guess: Floats) -> Solution:
-        likelihood, choose = self._likelihood(problem)
+    def _restarted(self, likelihood: Likelihood, guess: Floats, choose: bool, best: Solution) -> Solution:
+        """The better of `best` and the maximum above `guess`, which is followed to the top only if it promises more."""
+        if choose:
+            likelihood.use_points(min(likelihood.points, 15))
         point, inverse = start(likelihood, guess)
-        return self._maximise(likelihood, point, inverse, choose)
+        point, inverse, _ = climb(likelihood, point, inverse, reach_of(best.problem)[likelihood.implicit :], 1e-3)
+        if best.converged and point.value < best.loglik + _WORTHWHILE:
+            return best
+        other = self._maximise(likelihood, point, inverse, choose)
+        if best.converged == other.converged:
+            return _better(best, other)
+        # A search that failed higher up has run into one of Laplace's spikes, which are no maxima.
+        return best if best.converged else other
 
     def _maximise(self, likelihood: Likelihood, point: Point, inverse: Floats, choose: bool) -> Solution:
         problem = likelihood.space.problem

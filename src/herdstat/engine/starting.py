@@ -74,7 +74,7 @@ def start(likelihood: Likelihood, guess: Floats) -> tuple[Point, Floats]:
 def _learnt(likelihood: Likelihood) -> list[Floats]:
     """By slot, the share of each effect's prior variance that the data remove."""
     space = likelihood.space
-    return [1.0 - likelihood.inverse[space.pattern.start[effects]] for effects in space.slot_effects]
+    return [(1.0 - likelihood.inverse[space.pattern.start[effects]]).clip(0.0) for effects in space.slot_effects]
 
 
 def _rescaled(likelihood: Likelihood, point: Point) -> Point | None:

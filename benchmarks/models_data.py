@@ -1,0 +1,24 @@
+"""Simulated surveys of any size and shape."""
+
+import numpy as np
+import pandas as pd
+
+
+def survey(rows, herds, months=24, predictors=2, seed=2027):
+    """Rows in herds crossed with months. `eggs` is negative binomial, and `sparse` the same with 30% extra zeros."""
+    random = np.random.default_rng(seed)
+    herd, month = np.sort(random.integers(0, herds, rows)), random.integers(0, months, rows)
+    data = {"herd": herd, "month": month}
+    predictor = 1.0 + random.normal(0, 0.7, herds)[herd] + random.normal(0, 0.3, months)[month]
+    for index in range(predictors):
+        data[f"x{index}"] = random.normal(size=rows).round(3) if index % 2 == 0 else random.integers(0, 2, rows)
+        predictor += 0.4 / np.sqrt(predictors) * data[f"x{index}"]
+    data["eggs"] = random.negative_binomial(1.5, 1.5 / (1.5 + np.exp(predictor)))
+    data["sparse"] = data["eggs"] * (random.random(rows) > 0.3)
+    data["sick"] = (random.logistic(predictor - 2) > 0).astype(int)
+    data["weight"] = (predictor + random.normal(size=rows)).round(3)
+    return pd.DataFrame(data)
+
+
+def terms(predictors=2):
+    return " + ".join(f"x{index}" for index in range(predictors))

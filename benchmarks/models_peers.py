@@ -1,0 +1,123 @@
+"""The peers' fits of a case, each from frame and formula to standard errors."""
+
+import json
+import subprocess
+import tempfile
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import formulaic
+import numpy as np
+import pandas as pd
+from peers import rscript
+
+from herdstat.formula.parse import parse
+
+GPBOOST = {
+    "gaussian": "gaussian",
+    "binomial": "bernoulli_logit",
+    "poisson": "poisson",
+    "negbin": "negative_binomial",
+    "negbin1": "negative_binomial_1",
+    "zip": "zero_inflated_poisson",
+    "zinb": "zero_inflated_negative_binomial",
+}
+
+
+@dataclass
+class Case:
+    name: str
+    formula: str
+    data: pd.DataFrame
+    options: dict
+    without: list = field(default_factory=list)
+    """Peers that would take too long."""
+
+    @property
+    def fixed(self):
+        """The right-hand side without its bars and offsets."""
+        terms = self.formula.partition("~")[2].split(" + ")
+        return " + ".join(term for term in terms if "|" not in term and "offset" not in term and term != "(1") or "1"
+
+    def outcome(self):
+        values = self.data[self.formula.partition("~")[0].strip()]
+        return (values if values.dtype.kind in "if" else values.str.lower() == "y").to_numpy(float)
+
+
+def in_r(cases, points):
+    """For each case, by peer, its log-likelihood and seconds."""
+    with tempfile.TemporaryDirectory() as folder:
+        described = []
+        for index, case in enumerate(cases):
+            case.data.to_csv(f"{folder}/{index}.csv", index=False)
+            extras = {"formula": case.formula, "file": f"{folder}/{index}.csv", "quadrature": points[index]}
+            described.append(
+                case.options | extras | {"groups": parse(case.formula).group_columns, "without": case.without}
+            )
+        Path(folder, "cases.json").write_text(json.dumps(described))
+        script = Path(__file__).with_suffix(".R")
+        printed = subprocess.run([rscript(), script, f"{folder}/cases.json"], check=True, stdout=subprocess.PIPE).stdout
+    return [
+        {peer: (fit["loglik"], fit["seconds"]) for peer, fit in dict(found).items()} for found in json.loads(printed)
+    ]
+
+
+def in_python(case, points):
+    """By peer, a call that fits the case and returns its log-likelihood."""
+    formula, options = parse(case.formula), case.options
+    if not formula.random:
+        return {"statsmodels": lambda: _statsmodels(case)} if "hurdle" not in options["family"] else {}
+    intercepts = not any(term.effects.variables for term in formula.random)
+    same_model = intercepts and points == 1 and not options.get("reml") and options.get("zero", "~ 1") == "~ 1"
+    if options["family"] not in GPBOOST or not same_model:
+        return {}
+    calls = {"GPBoost": lambda: _gpboost(case, "cholesky")}
+    if len(case.data) > 10_000:  # there its default tolerance stops short of the optimum
+        calls["GPBoost tight"] = lambda: _gpboost(case, "cholesky", {"delta_rel_conv": 1e-9})
+    if len(formula.random) > 1 and len(case.data) > 5000 and "zero" not in options:  # it fails with extra zeros
+        calls["GPBoost iterative"] = lambda: _gpboost(case, "iterative")
+    return {peer: call for peer, call in calls.items() if peer not in case.without}
+
+
+def _gpboost(case, method, params=None):
+    import gpboost
+
+    formula, data, outcome = parse(case.formula), case.data, case.outcome()
+    design = np.asarray(formulaic.model_matrix(case.fixed, data, output="numpy"), float)
+    groups = [
+        data.groupby(list(term.group)).ngroup() if len(term.group) > 1 else pd.factorize(data[term.group[0]])[0]
+        for term in formula.random
+    ]
+    model = {"likelihood": GPBOOST[case.options["family"]]}
+    if trials := case.options.get("trials"):
+        model, outcome = (
+            {"likelihood": "binomial_logit", "weights": data[trials].to_numpy(float)},
+            outcome / data[trials],
+        )
+    numbers = {column: data[column].to_numpy(float) for offset in formula.offsets for column in offset.columns}
+    offset = sum(offset.evaluate(numbers, {}) for offset in formula.offsets) if formula.offsets else None
+    fit = gpboost.GPModel(
+        group_data=np.column_stack(groups), num_parallel_threads=1, matrix_inversion_method=method, **model
+    )
+    fit.fit(y=np.asarray(outcome), X=design, offset=offset, params=params)
+    fit.get_coef(std_err=True, format_pandas=False)
+    return -fit.get_current_neg_log_likelihood()
+
+
+def _statsmodels(case):
+    import statsmodels.api as sm
+
+    design = np.asarray(formulaic.model_matrix(case.fixed, case.data, output="numpy"), float)
+    family, outcome = case.options["family"], case.outcome()
+    if family in ("zip", "zinb"):
+        zero = np.asarray(formulaic.model_matrix(case.options["zero"], case.data, output="numpy"), float)
+        model = (sm.ZeroInflatedPoisson if family == "zip" else sm.ZeroInflatedNegativeBinomialP)(outcome, design, zero)
+    elif family in ("negbin", "negbin1"):
+        model = sm.NegativeBinomial(outcome, design, "nb2" if family == "negbin" else "nb1")
+    else:
+        model = {"poisson": sm.Poisson, "binomial": sm.Logit}[family](outcome, design)
+    with warnings.catch_warnings(action="ignore"):
+        fit = model.fit(disp=False, maxiter=500)
+        assert len(fit.bse)
+    return fit.llf
