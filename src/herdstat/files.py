@@ -10,6 +10,9 @@ from pathlib import Path
 from herdstat.errors import DataError, HerdstatError, did_you_mean
 
 PathName = str | os.PathLike[str]
+REPORT_SUFFIXES = (".html", ".htm")
+TABLE_SUFFIXES = (".csv", ".xlsx")
+MODEL_SUFFIXES = (".json",)
 
 
 def as_path(name: PathName) -> Path:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from herdstat import __version__
 from herdstat.errors import HerdstatError
-from herdstat.files import PathName, as_path, check_destination, read_whole, write_whole
+from herdstat.files import MODEL_SUFFIXES, PathName, as_path, check_destination, read_whole, write_whole
 from herdstat.result import plain
 
 FORMAT = "herdstat model"
@@ -23,7 +23,7 @@ _RESTORERS = {
 
 def save(path: PathName, kind: str, payload: Mapping[str, Any], *, inputs: Iterable[PathName] = ()) -> Path:
     """Write `payload` for the `restore` of its kind. Arrays become lists, and NaN and infinity become null."""
-    path = check_destination(path, inputs=inputs, suffixes=(".json",))
+    path = check_destination(path, inputs=inputs, suffixes=MODEL_SUFFIXES)
     saved = {"format": FORMAT, "version": VERSION, "herdstat": __version__, "kind": kind, "model": plain(payload)}
     return write_whole(path, json.dumps(saved, allow_nan=False).encode() + b"\n")
 

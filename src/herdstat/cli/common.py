@@ -21,7 +21,15 @@ from cyclopts import Group, Parameter
 
 from herdstat.cli.console import tell
 from herdstat.errors import HerdstatError
-from herdstat.files import PathName, check_destination, same_file, write_whole
+from herdstat.files import (
+    MODEL_SUFFIXES,
+    REPORT_SUFFIXES,
+    TABLE_SUFFIXES,
+    PathName,
+    check_destination,
+    same_file,
+    write_whole,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,7 +60,7 @@ class Output:
     def check(self, *inputs: PathName | None, save: Path | None = None) -> None:
         """Refuse a destination that could not be written, or is one of `inputs`. Call it before long work."""
         sources = [source for source in inputs if source is not None]
-        wanted = ((self.report, (".html", ".htm")), (self.out, (".csv", ".xlsx")), (save, (".json",)))
+        wanted = ((self.report, REPORT_SUFFIXES), (self.out, TABLE_SUFFIXES), (save, MODEL_SUFFIXES))
         paths = [check_destination(path, inputs=sources, suffixes=ends) for path, ends in wanted if path is not None]
         for first, second in combinations(paths, 2):
             if same_file(first, second):

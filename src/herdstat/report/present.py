@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from herdstat.errors import HerdstatError, require_choice
-from herdstat.files import PathName, check_destination, write_whole
+from herdstat.files import REPORT_SUFFIXES, PathName, check_destination, write_whole
 from herdstat.report.document import Document
 from herdstat.result import Origin, Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-REPORT_SUFFIXES = (".html", ".htm")
 
 
 def document_of(result: Result) -> Document:
