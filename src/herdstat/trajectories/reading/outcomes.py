@@ -8,7 +8,7 @@ from herdstat.data.spelling import label_key, quoted, some, truth
 from herdstat.trajectories.reading.recipe import Recipe
 
 LARGEST_VALUE = 1e100
-"""Beyond this, squares overflow."""
+"""Squares overflow above this, and vanish below its inverse."""
 
 
 def read_outcome(table: Table, column: str, recipe: Recipe) -> tuple[Floats, str | None]:
@@ -19,7 +19,7 @@ def read_outcome(table: Table, column: str, recipe: Recipe) -> tuple[Floats, str
         numbers = table.numbers(column)
         if (huge := np.abs(numbers) > LARGEST_VALUE).any():
             raise table.error(column, int(huge.argmax()), f"{numbers[huge.argmax()]:g} is too large to be a result")
-        return numbers, None
+        return np.where(np.abs(numbers) < 1 / LARGEST_VALUE, 0.0, numbers), None
     levels = table.factor(column)
     names = list(levels.categories)
     if not names:
