@@ -18,7 +18,7 @@ fitters <- function(case, data) {
   points <- case$quadrature
   found <- list()
   if (points == 1) {
-    found$glmmTMB <- function() glmmTMB(formula, data, tmb_families[[family]], ziformula = zero, REML = reml)
+    found$glmmTMB <- function() glmmTMB(formula, data, tmb_families[[family]], ziformula = zero, REML = reml, se = case$errors)
   }
   if (grepl("|", text, fixed = TRUE)) {
     if (family == "gaussian") found$lme4 <- function() lmer(formula, data, REML = reml)
@@ -44,12 +44,12 @@ saturated <- function(fit) {
   if (family(fit)$family == "poisson") sum(dpois(y, y, log = TRUE)) else sum(dbinom(round(y * size), size, y, log = TRUE))
 }
 
-time_fit <- function(fitter) {
+time_fit <- function(fitter, errors) {
   times <- c()
   while (length(times) < 20 && (sum(times) < 1 || (length(times) < 3 && times[1] < 4))) {
     began <- Sys.time()
     fit <- suppressWarnings(suppressMessages(fitter()))
-    suppressWarnings(vcov(fit))
+    if (errors) suppressWarnings(vcov(fit))
     times <- c(times, as.numeric(Sys.time() - began, units = "secs"))
   }
   list(loglik = -AIC(fit, k = 0) / 2 + saturated(fit), seconds = min(times))
@@ -58,6 +58,6 @@ time_fit <- function(fitter) {
 results <- lapply(fromJSON(commandArgs(TRUE)[1], simplifyVector = FALSE), function(case) {
   data <- read.csv(case$file, stringsAsFactors = TRUE)
   for (group in case$groups) data[[group]] <- factor(data[[group]])
-  lapply(fitters(case, data), time_fit)
+  lapply(fitters(case, data), time_fit, case$errors)
 })
 cat(toJSON(results, auto_unbox = TRUE, digits = NA, na = "null"))

@@ -45,13 +45,18 @@ class Case:
         return (values if values.dtype.kind in "if" else values.str.lower() == "y").to_numpy(float)
 
 
-def in_r(cases, points):
+def in_r(cases, points, errors=True):
     """For each case, by peer, its log-likelihood and seconds."""
     with tempfile.TemporaryDirectory() as folder:
         described = []
         for index, case in enumerate(cases):
             case.data.to_csv(f"{folder}/{index}.csv", index=False)
-            extras = {"formula": case.formula, "file": f"{folder}/{index}.csv", "quadrature": points[index]}
+            extras = {
+                "formula": case.formula,
+                "file": f"{folder}/{index}.csv",
+                "quadrature": points[index],
+                "errors": errors,
+            }
             described.append(
                 case.options | extras | {"groups": parse(case.formula).group_columns, "without": case.without}
             )
@@ -63,7 +68,7 @@ def in_r(cases, points):
     ]
 
 
-def in_python(case, points):
+def in_python(case, points, errors=True):
     """By peer, a call that fits the case and returns its log-likelihood."""
     formula, options = parse(case.formula), case.options
     if not formula.random:
@@ -72,7 +77,7 @@ def in_python(case, points):
     same_model = intercepts and points == 1 and not options.get("reml") and options.get("zero", "~ 1") == "~ 1"
     if options["family"] not in GPBOOST or not same_model:
         return {}
-    calls = {"GPBoost": lambda: _gpboost(case, "cholesky")}
+    calls = {"GPBoost": lambda: _gpboost(case, "cholesky", errors=errors)}
     if len(case.data) > 10_000:  # there its default tolerance stops short of the optimum
         calls["GPBoost tight"] = lambda: _gpboost(case, "cholesky", {"delta_rel_conv": 1e-9})
     if len(formula.random) > 1 and len(case.data) > 5000 and "zero" not in options:  # it fails with extra zeros
@@ -80,7 +85,7 @@ def in_python(case, points):
     return {peer: call for peer, call in calls.items() if peer not in case.without}
 
 
-def _gpboost(case, method, params=None):
+def _gpboost(case, method, params=None, errors=True):
     import gpboost
 
     formula, data, outcome = parse(case.formula), case.data, case.outcome()
@@ -101,7 +106,7 @@ def _gpboost(case, method, params=None):
         group_data=np.column_stack(groups), num_parallel_threads=1, matrix_inversion_method=method, **model
     )
     fit.fit(y=np.asarray(outcome), X=design, offset=offset, params=params)
-    fit.get_coef(std_err=True, format_pandas=False)
+    fit.get_coef(std_err=errors, format_pandas=False)
     return -fit.get_current_neg_log_likelihood()
 
 

@@ -86,3 +86,8 @@ def write_whole(name: PathName, content: bytes, *, inputs: Iterable[PathName] = 
 
 def _reason(error: OSError) -> str:
     return (error.strerror or str(error)).lower()
+
+
+def inputs_of(*sources: object) -> tuple[Path, ...]:
+    """Those of `sources` that are paths, and not frames or the like."""
+    return tuple(Path(source) for source in sources if isinstance(source, str | os.PathLike))

@@ -1,0 +1,1 @@
+"""How well do two samplers agree, and how much should be sampled?"""

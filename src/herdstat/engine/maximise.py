@@ -125,12 +125,16 @@ def _add_points(likelihood: Likelihood, point: Point, inverse: Floats) -> tuple[
     return point, False
 
 
+def snapped(x: Floats, inverse: Floats, vanishing: Bools) -> Floats:
+    """With what is within a fiftieth of a standard error of its boundary put on it."""
+    return np.where(vanishing & (np.abs(x) < 0.02) & (x * x < 4e-4 * inverse.diagonal()), 0.0, x)
+
+
 def _polished(likelihood: Likelihood, point: Point, inverse: Floats, vanishing: Bools) -> Point:
     """One more step, with what is as good as zero set to zero, and an exact mode."""
     step = inverse @ point.gradient
     x = point.x + (step if step @ point.gradient < 1e-3 else 0.0)
-    nearly_zero = vanishing & (np.abs(x) < 0.02) & (x * x < 4e-4 * inverse.diagonal())
-    for candidate in (np.where(nearly_zero, 0.0, x), point.x):
+    for candidate in (snapped(x, inverse, vanishing), point.x):
         polished = Point(candidate, *likelihood(candidate, 1e-9))
         if polished.value >= point.value - _GAIN:
             break

@@ -48,7 +48,8 @@ class Mode:
                 effects += step
                 step[:] = self.gradient[:] = 0.0
                 return True
-            if size < (tolerance if taken else 1e-11):
+            # With huge counts a tiny step still hides a large gradient, so the gain in sight must be small too.
+            if size < 1e-12 or (taken and size < tolerance and step @ self.gradient < 100 * len(step) * tolerance**2):
                 self.value = value
                 return concave
             if size > _LONGEST_STEP:

@@ -6,15 +6,17 @@ the maximum finite where the profile flattens. A function that reaches the end o
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 from statistics import NormalDist
 
 import numpy as np
 
 from herdstat.arrays import Floats
-from herdstat.engine.likelihood import Likelihood
+from herdstat.engine.likelihood import TIGHT, Likelihood
 from herdstat.engine.maximise import Solution, may_vanish, reach_of, usable_inverse
-from herdstat.engine.optimiser import Point, climb
+from herdstat.engine.optimiser import Point, climb, positive_inverse
 
 # From all parameters to the function's value and gradient.
 Target = Callable[[Floats], tuple[float, Floats]]
@@ -23,29 +25,68 @@ _CLOSE = 0.01  # in log-likelihood; the rest of the way is extrapolated
 _GAIN = 1e-5
 
 
+@dataclass(frozen=True)
+class Limit:
+    value: float
+    """Infinite where the function grows without the likelihood falling; NaN where the search failed."""
+    parameters: Floats
+
+
+class _Surface:
+    """One solution's log-likelihood in all of its parameters.
+
+    Where REML has integrated β out, β keeps the normal distribution that this leaves it.
+    """
+
+    def __init__(self, solution: Solution) -> None:
+        free_fixed = not solution.reml
+        self.likelihood = Likelihood(solution.problem, solution.reml, solution.points, free_fixed)
+        self._implicit = implicit = self.likelihood.implicit
+        self._centre = solution.parameters[:implicit]
+        self._precision = positive_inverse(solution.covariance[:implicit, :implicit])
+
+    def __call__(self, x: Floats, tolerance: float) -> tuple[float, Floats]:
+        value, gradient = self.likelihood(x[self._implicit :], tolerance)
+        if not self._implicit:
+            return value, gradient
+        away = x[: self._implicit] - self._centre
+        pull = self._precision @ away
+        return value - 0.5 * (away @ pull), np.concatenate([-pull, gradient])
+
+
 class Profile:
-    def __init__(self, solution: Solution, level: float) -> None:
-        self._likelihood = Likelihood(solution.problem, solution.reml, solution.points, free_fixed=True)
+    """Of independent solutions, such as the two parts of a hurdle, with their parameters end to end."""
+
+    def __init__(self, solutions: Sequence[Solution], level: float) -> None:
+        self._surfaces = [_Surface(solution) for solution in solutions]
         self._drop = NormalDist().inv_cdf((1 + level) / 2) ** 2 / 2
-        self._reach, self._vanishing = reach_of(solution.problem), may_vanish(solution.problem)
-        self._inverse = usable_inverse(solution)
-        top = Point(solution.parameters, *self._likelihood(solution.parameters))
-        self.top = climb(self._likelihood, top, self._inverse, self._reach, 1e-7)[0]
-        self._effects_at_top = self._likelihood.space.model.effects.copy()
-        self._nudges = np.minimum(0.3, 0.4 * np.sqrt(self._inverse.diagonal())) * self._vanishing
+        self._reach = np.concatenate([reach_of(solution.problem) for solution in solutions])
+        ends = np.cumsum([0, *(len(solution.parameters) for solution in solutions)]).tolist()
+        self._slices = [slice(begin, end) for begin, end in pairwise(ends)]
+        self._inverse = np.zeros((ends[-1], ends[-1]))
+        for own, solution in zip(self._slices, solutions, strict=True):
+            self._inverse[own, own] = usable_inverse(solution)
+        x = np.concatenate([solution.parameters for solution in solutions])
+        self.top = Point(x, *self._likelihood(x, TIGHT))
+        vanishing = np.concatenate([may_vanish(solution.problem) for solution in solutions])
+        self._nudges = np.minimum(0.3, 0.4 * np.sqrt(self._inverse.diagonal())) * vanishing
+
+    def _likelihood(self, x: Floats, tolerance: float) -> tuple[float, Floats]:
+        if len(self._surfaces) == 1:
+            return self._surfaces[0](x, tolerance)
+        found = [surface(x[own], tolerance) for surface, own in zip(self._surfaces, self._slices, strict=True)]
+        return sum(value for value, _ in found), np.concatenate([gradient for _, gradient in found])
 
     def limits(self, target: Target) -> tuple[float, float]:
-        """Infinite where the function grows without the likelihood falling; NaN where the search failed."""
-        return self.limit(target, -1.0), self.limit(target, 1.0)
+        return self.limit(target, -1.0).value, self.limit(target, 1.0).value
 
-    def limit(self, target: Target, sign: float) -> float:
-        self._likelihood.space.model.effects[:] = self._effects_at_top
+    def limit(self, target: Target, sign: float) -> Limit:
         x, drop = self._off_boundaries(self.top.x), self._drop
         slope = target(x)[1]
         step = self._inverse @ slope
         spread = math.sqrt(slope @ step)
         if not spread > 1e-12:
-            return target(self.top.x)[0]
+            return Limit(target(self.top.x)[0], self.top.x)
         weight = math.sqrt(2 * drop) / spread
         step *= sign * weight
         x = x + step * min(1.0, 1.5 / np.abs(step * self._reach).max())
@@ -56,25 +97,25 @@ class Profile:
             x, inverse, fallen = self._lean(target, sign * weight, x, inverse)
             value = sign * target(x)[0]
             if not math.isfinite(fallen + value):
-                return math.nan
+                return Limit(math.nan, x)
             if abs(fallen - drop) < _CLOSE:
-                return sign * (value + (drop - fallen) * _wall_slope(fallen / drop) / weight)
+                return Limit(sign * (value + (drop - fallen) * _wall_slope(fallen / drop) / weight), x)
             here = math.log(weight), math.log(max(fallen, 1e-3) / drop)
             if fallen < drop and far is None:
                 if abs(value - reached) < 1e-5 * spread and here[0] > math.log(30 / spread):
-                    return sign * value
+                    return Limit(sign * value, x)
                 if np.abs(x - self.top.x).max() > 30.0:
-                    return sign * math.inf
+                    return Limit(sign * math.inf, x)
             previous = short if fallen < drop else far
             if fallen < drop:
                 short, reached = here, value
             else:
                 far, furthest = here, value
             if short and far and abs(short[0] - far[0]) < 1e-3:
-                return sign * furthest  # the search jumps between two branches: take the further, to be safe
+                return Limit(sign * furthest, x)  # the search jumps between two branches: the further is safe
             weight = math.exp(_next_log_weight(here, previous, short, far))
             x = self._off_boundaries(x)
-        return math.nan
+        return Limit(math.nan, x)
 
     def _off_boundaries(self, x: Floats) -> Floats:
         """Zero is stationary for these parameters, so a search that starts there could never leave."""

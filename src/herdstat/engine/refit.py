@@ -4,7 +4,7 @@ import numpy as np
 
 from herdstat.arrays import Floats
 from herdstat.engine.likelihood import Likelihood
-from herdstat.engine.maximise import Solution, may_vanish, reach_of
+from herdstat.engine.maximise import Solution, may_vanish, reach_of, snapped
 from herdstat.engine.optimiser import climb
 from herdstat.engine.starting import start
 
@@ -33,4 +33,4 @@ class Refitter:
         near_zero = self._vanishing & (np.abs(point.x) < _NEAR_ZERO)
         if (point.gradient[near_zero] * point.x[near_zero] > 0.5 * point.x[near_zero] ** 2).any():
             return None
-        return likelihood.completed(point.x), point.value
+        return likelihood.completed(snapped(point.x, inverse, self._vanishing)), point.value

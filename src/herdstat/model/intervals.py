@@ -106,7 +106,7 @@ def _profile(estimation: Estimation, level: float) -> Floats:
     for component, solution, jacobian in zip(
         components, estimation.solutions, jacobians(components, parameters), strict=True
     ):
-        profile = Profile(solution, level)
+        profile = Profile([solution], level)
         for index in range(estimates.n_coefficients):
             if jacobian[index].any() and not estimates.unidentified[index]:
                 limits[index] = profile.limits(partial(_linear, jacobian[index])) + at_origin[index]

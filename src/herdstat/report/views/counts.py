@@ -54,7 +54,7 @@ def _choice(result: "Comparison") -> str:
         text += f" It is moderately better than the rest: {lead}."
     else:
         close = [family for family, gap in gaps.items() if gap < _INDISTINGUISHABLE]
-        text += f" It does not win clearly: {lead}, and the data cannot tell it from {listed(close, 'or')}."
+        text += f" It does not win clearly: {lead}, and a gap under 4 leaves {listed(close)} in the running."
     for other in ("aic", "bic", "caic"):
         favourite = min(result.ranked, key=lambda fit, other=other: round(getattr(fit, other), 4))  # type: ignore[misc]
         if favourite is not best:

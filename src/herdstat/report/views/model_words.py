@@ -1,5 +1,7 @@
 """Sentences about a fitted model, for the views of every question that rests on one."""
 
+from collections.abc import Collection
+
 from herdstat import __version__
 from herdstat.model.core import Core
 from herdstat.report.wording import listed, plural
@@ -20,11 +22,14 @@ def integration(core: Core) -> str:
     return f"{method} with adaptive Gauss-Hermite quadrature ({core.summary.points} points)"
 
 
-def model_notes(core: Core) -> list[str]:
+def model_notes(core: Core, crossing: Collection[str] = ()) -> list[str]:
+    """`crossing` are factors that are known to cross the others."""
     notes = []
+    # Whoever wrote a combination or a nesting has thought about which labels are the same.
+    settled = {*crossing, *(column for term in core.estimates.terms if len(term.group) > 1 for column in term.group)}
     for group in core.description["groups"]:
-        # A combination crosses the factors that it is not made of as a matter of course.
-        if crossed := [other for other in group["crosses"] if ":" not in other + group["group"]]:
+        plain = [other for other in group["crosses"] if ":" not in other + group["group"]]
+        if crossed := [other for other in plain if settled.isdisjoint({other, group["group"]})]:
             name, other = group["group"], crossed[0]
             notes.append(
                 f"{name} has {group['levels']:,} levels, which cross {listed(crossed)}: a label is the same {name} "

@@ -1,0 +1,90 @@
+"""Which two measurements are compared: the random terms that they share, and the unit that they both come from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from herdstat.errors import HerdstatError, did_you_mean
+from herdstat.formula.grouping import Grouping, group_by
+from herdstat.formula.variables import Variables
+from herdstat.model.sample import Sample
+from herdstat.model.specification import Specification
+
+Names = str | Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class Pairing:
+    differ: tuple[str, ...]
+    rater: str | None
+    """The one of `differ` that is a fixed factor, as the formula writes it."""
+    rater_column: str | None
+    unit: tuple[str, ...] | None = None
+    """The columns of the unit effect, if one was added."""
+
+
+def as_names(names: Names) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(map(str, names or ())))
+
+
+def quoted_group(columns: Sequence[str]) -> str:
+    return ":".join(column if column.isidentifier() else f"`{column}`" for column in columns)
+
+
+def check_differ(specification: Specification, differ: tuple[str, ...]) -> None:
+    """Before any data are read."""
+    formulas = specification.formulas
+    if not specification.mean_formula.random:
+        raise HerdstatError("An ICC needs a random term for what is measured, as in 'count ~ 1 + (1|pen)'.")
+    known = [column for formula in formulas for column in formula.group_columns]
+    known += [e.columns[0] for formula in formulas for e in formula.fixed.variables if e.tree is None]
+    for name in differ:
+        if name not in known:
+            raise HerdstatError(
+                f"differ names '{name}', which is not in the model.{did_you_mean(name, known)} Add it, as in "
+                f"+ (1|{quoted_group([name])}), or choose from: {', '.join(dict.fromkeys(known))}."
+            )
+
+
+def pair(sample: Sample, differ: tuple[str, ...], unit_effect: bool) -> tuple[Sample, Pairing]:
+    """The sample, with the unit effect where it is wanted and identified."""
+    pairing = Pairing(differ, *_fixed_rater(sample, differ))
+    shared = [grouping for grouping in sample.groupings.values() if not differs(grouping, differ, sample.variables)]
+    if not shared:
+        raise HerdstatError(
+            f"Two measurements that differ in {' and '.join(differ)} share no random term, so their ICC is 0 whatever "
+            "the data. Name in differ only the sampler or the occasion, not the thing measured."
+        )
+    columns = tuple(dict.fromkeys(column for grouping in shared for column in grouping.columns))
+    unit = group_by(columns, sample.variables.groups)
+    is_new = not any(g.n_levels == unit.n_levels and unit.is_nested_in(g) for g in sample.groupings.values())
+    if not (unit_effect and is_new and unit.n_levels < sample.n_rows) or differs(unit, differ, sample.variables):
+        return sample, pairing
+    formula = f"{sample.specification.formula} + (1|{quoted_group(columns)})"
+    return sample.for_model(replace(sample.specification, formula=formula)), replace(pairing, unit=columns)
+
+
+def differs(grouping: Grouping, names: Sequence[str], variables: Variables) -> bool:
+    """Whether the term contains one of these factors, or is nested in one."""
+    for name in names:
+        factors = {name: variables.factors[text] for text in (name, f"C({name})") if text in variables.factors}
+        if name in grouping.columns or grouping.is_nested_in(group_by([name], {**factors, **variables.groups})):
+            return True
+    return False
+
+
+def _fixed_rater(sample: Sample, differ: tuple[str, ...]) -> tuple[str | None, str | None]:
+    formulas, raters = sample.specification.formulas, []
+    for name in differ:
+        fixed = {e.text for formula in formulas for e in formula.fixed.variables if name in e.columns}
+        if fixed - set(sample.variables.factors):
+            raise HerdstatError(
+                f"differ names '{name}', which enters as a number. Write it as C({quoted_group([name])})."
+            )
+        if any(name in e.columns for formula in formulas for term in formula.random for e in term.effects.variables):
+            raise HerdstatError(
+                f"differ names '{name}', which has a random slope. Use an interaction instead, as in (1|pen:{name})."
+            )
+        raters += [(text, name) for text in fixed]
+    if len(raters) > 1:
+        raise HerdstatError(f"Only one of differ can be a fixed factor, not both {raters[0][0]} and {raters[1][0]}.")
+    return raters[0] if raters else (None, None)

@@ -1,0 +1,172 @@
+"""`hs.plan`: how many samples a reliable mean takes, and how precise a study of agreement would be."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from herdstat.agreement.layout import REPEATS, Design, lay_out, parents_in
+from herdstat.agreement.pairing import Names, as_names
+from herdstat.agreement.replicates import MOST_REPLICATES, Experiment, replicate
+from herdstat.agreement.result import Agreement
+from herdstat.agreement.truth import Truth, stated_truth
+from herdstat.errors import HerdstatError, require_choice, require_proportion, require_whole
+from herdstat.files import inputs_of
+from herdstat.result import Origin, Result, call_text, plain
+
+_SIZES = (1, 2, 3, 4, 5, 6, 8, 10, 15, 20)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Plan(Result):
+    view: ClassVar[str] = "agreement_study.plan"
+    differ: tuple[str, ...]
+    over: tuple[str, ...]
+    """Empty for plain repeats."""
+    between: float
+    """The correlation of a sample in one mean with a sample in the other."""
+    within: float
+    """The correlation of two samples in the same mean."""
+    target: float
+    sizes: tuple[int, ...]
+    candidates: tuple[Mapping[str, Any], ...]
+    replicates: int
+
+    def reliability(self, samples: float) -> float:
+        """The correlation of two means of this many samples each."""
+        return samples * self.between / (1 + (samples - 1) * self.within)
+
+    @property
+    def ceiling(self) -> float:
+        """The reliability that no number of samples passes."""
+        return self.between / self.within if self.within else 0.0
+
+    @property
+    def samples_needed(self) -> int | None:
+        """None if the target is out of reach."""
+        if self.between >= self.target:
+            return 1
+        gain = self.between - self.target * self.within
+        return math.ceil(self.target * (1 - self.within) / gain - 1e-9) if gain > 1e-12 else None
+
+    @property
+    def table(self) -> pd.DataFrame:
+        sizes = sorted({*self.sizes, self.samples_needed or self.sizes[0]})
+        return pd.DataFrame({"samples": sizes, "reliability": list(map(self.reliability, sizes))})
+
+    @property
+    def designs(self) -> pd.DataFrame:
+        """For each candidate design, the mean width of the ICC's 95% interval, with its Monte Carlo error."""
+        return pd.DataFrame(self.candidates, columns=["design", "samples", "width", "width_se", "failed"])
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("differ", "target", "samples_needed", "ceiling", "table", "designs")
+        found = {name: getattr(self, name) for name in names}
+        return plain({"over": self.over or [REPEATS], **found, "notes": self.origin.notes})
+
+
+def plan(
+    pilot: Agreement | None = None,
+    *,
+    over: Names = None,
+    target: float = 0.8,
+    samples: Sequence[int] = _SIZES,
+    designs: Sequence[Design] = (),
+    variances: Mapping[str, float] | None = None,
+    differ: Names = None,
+    family: str = "negbin",
+    intercept: float = 0.0,
+    dispersion: float | None = None,
+    replicates: int = 100,
+    seed: int = 0,
+    jobs: int | None = None,
+) -> Plan:
+    """The reliability of a mean of several samples, and the precision of candidate designs.
+
+    Args:
+        pilot: A result of `icc`. Without one, state `variances`, `family`, `intercept` and `dispersion` as for
+            `icc_study`.
+        over: What the mean is over: `"repeats"`, or a factor such as days or samplers. It must be said, because more
+            repeats never average out one sampler's effect.
+        target: The reliability that is wanted.
+        samples: The numbers of samples to tabulate.
+        designs: Candidate designs, as for `icc_study`, whose interval width is found by simulation.
+        differ: The factors in which two means differ. By default the pilot's.
+        replicates: Simulated data sets for each design.
+        seed: Of that simulation.
+        jobs: Cores to use.
+    """
+    require_proportion("target", target)
+    require_whole("replicates", replicates, 2, MOST_REPLICATES)
+    sizes = tuple(np.atleast_1d(samples).tolist()) or _SIZES
+    for size in sizes:
+        require_whole("samples", size, 1, 1_000_000)
+    designs = [designs] if isinstance(designs, Mapping) else list(designs)
+    parents = {child: parent for design in designs for child, parent in parents_in(design).items()}
+    if isinstance(pilot, Agreement) and variances is None:
+        truth, names = pilot.truth, as_names(pilot.pairing.differ if differ is None else differ)
+    elif pilot is None and variances is not None:
+        truth, names = stated_truth(variances, family, intercept, dispersion, parents), as_names(differ)
+    else:
+        raise HerdstatError("Give either a pilot, which is a result of hs.icc, or the variances to plan with.")
+    for name in names:
+        require_choice("differ", name, truth.factors)
+    if not as_names(over) and not designs:
+        choices = ", ".join([REPEATS, *truth.factors])
+        raise HerdstatError(f"Say what the mean is over, since each averages out another part. over can be: {choices}.")
+    for name in as_names(over):
+        require_choice("over", name, [REPEATS, *truth.factors])
+    averaged = tuple(name for name in as_names(over) if name != REPEATS)
+    candidates = _widths(truth, names, designs, replicates, seed, jobs)
+
+    stated = {"variances": variances, "family": family, "intercept": intercept, "dispersion": dispersion}
+    options = {
+        "over": over,
+        "target": target,
+        "differ": differ,
+        "designs": designs or None,
+        **({} if pilot else stated),
+    }
+    call = call_text("plan", **options)
+    notes = ["The pilot's estimates are taken as true; its interval shows how far off they may be."] * bool(pilot)
+    inputs = inputs_of(*designs) + (pilot.origin.inputs if pilot else ())
+    if pilot:
+        call, notes = call.replace("(", f"({pilot.origin.call}, ", 1), [*notes, *pilot.origin.notes]
+    return Plan(
+        origin=Origin(call, seed if designs else None, tuple(notes), inputs),
+        differ=names,
+        over=averaged,
+        between=truth.moments({*names, *averaged}).correlation,
+        within=truth.moments(averaged).correlation,
+        target=target,
+        sizes=sizes,
+        candidates=candidates,
+        replicates=replicates,
+    )
+
+
+def _widths(
+    truth: Truth, differ: tuple[str, ...], designs: list[Design], replicates: int, seed: int, jobs: int | None
+) -> tuple[dict[str, Any], ...]:
+    if not designs:
+        return ()
+    # A factor that appears only inside others, such as pens numbered within dairies, is nested in them.
+    alone = {source.columns[0] for source in truth.sources if len(source.columns) == 1}
+    parents = {}
+    for source in sorted(truth.sources, key=lambda source: -len(source.factors)):
+        last, above = source.columns[-1], sorted(source.factors - {source.columns[-1]})
+        if above and (last not in alone or len(source.columns) == 1):
+            parents[last] = source.columns[-2] if len(source.columns) > 1 else above[0]
+    layouts = [lay_out(design, truth.factors, parents | parents_in(design)) for design in designs]
+    experiments = [Experiment(layout, truth, differ, ("reml",), "profile", seed) for layout in layouts]
+    rows = []
+    for layout, results in zip(layouts, replicate(experiments, replicates, jobs), strict=True):
+        widths = pd.Series(results[:, 0, 2] - results[:, 0, 1])
+        rows.append(
+            {"design": layout.name, "samples": len(layout.rows), "width": widths.mean(), "width_se": widths.sem()}
+            | {"failed": int(widths.isna().sum())}
+        )
+    return tuple(rows)

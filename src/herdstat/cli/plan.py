@@ -1,0 +1,100 @@
+"""`herdstat plan`."""
+
+from typing import Any
+
+from herdstat.cli.agreement_options import Differ, Several, design_from, numbers_by_name
+from herdstat.cli.common import PRINT, Output, Sheet, deliver
+from herdstat.cli.model_options import Family, Multiplier, Trials, Zero, number_or_column
+from herdstat.cli.parallel_options import ParallelOptions
+from herdstat.errors import HerdstatError
+
+
+def command(
+    file: str | None = None,
+    formula: str | None = None,
+    *,
+    over: Several = None,
+    target: float = 0.8,
+    differ: Differ = None,
+    designs: Several = None,
+    variances: Several = None,
+    family: Family = "negbin",
+    intercept: float = 0.0,
+    dispersion: float | None = None,
+    replicates: int = 100,
+    zero: Zero = None,
+    trials: Trials = None,
+    multiplier: Multiplier = None,
+    sheet: Sheet = None,
+    computing: ParallelOptions = ParallelOptions(),  # noqa: B008
+    output: Output = PRINT,
+) -> None:
+    """Find how many samples give a reliable mean, from pilot data or stated variances.
+
+    `--out` writes the reliability by number of samples, or with `--designs` their widths. For example:
+
+    ```
+    herdstat example colonies > colonies.csv
+    herdstat plan colonies.csv \\
+        "count ~ 1 + (1|dairy/pen) + (1|day) + (1|vet)" --differ vet --over day
+    herdstat plan --variances pen=1 vet=0.1 --dispersion 2 --differ vet \\
+        --over repeats --designs "pen=30 vet=2" "pen=12 vet=5"
+    ```
+
+    Parameters
+    ----------
+    file
+        Pilot data, as for `icc`.
+    formula
+        The pilot's model, as for `icc`.
+    over
+        What the mean is over: repeats, or a factor such as days or samplers.
+    target
+        The reliability that is wanted.
+    designs
+        Candidate designs, each in quotes, whose interval width is found by simulation.
+    variances
+        Instead of a pilot: variances by term, as in dairy=0.5 dairy/pen=0.5 vet=0.1.
+    intercept
+        With --variances, on the scale of the linear predictor.
+    dispersion
+        With --variances: theta, phi or the residual SD.
+    replicates
+        Simulated data sets for each design.
+    """
+    from herdstat.agreement.icc import icc
+    from herdstat.agreement.plan import plan
+    from herdstat.parallel import scheduler_at
+
+    if bool(file) != bool(formula) or bool(file) == bool(variances):
+        raise HerdstatError("Give either a file of pilot data and its formula, or --variances.")
+    candidates = [design_from("--designs", text.split() if "=" in text else [text]) for text in designs or ()]
+    output.check(file, *(design for design in candidates if isinstance(design, str)))
+    source: dict[str, Any]
+    if file and formula:
+        factor = number_or_column(multiplier)
+        pilot = icc(
+            formula, file, differ, family, interval=None, zero=zero, trials=trials, multiplier=factor, sheet=sheet
+        )
+        source = {"pilot": pilot}
+    else:
+        lists = numbers_by_name("--variances", variances or [])
+        stated = {name: values[0] if len(values) == 1 else values for name, values in lists.items()}
+        source = {
+            "variances": stated,
+            "differ": differ,
+            "family": family,
+            "intercept": intercept,
+            "dispersion": dispersion,
+        }
+    with scheduler_at(computing.scheduler):
+        result = plan(
+            over=over,
+            target=target,
+            designs=candidates,
+            replicates=replicates,
+            seed=computing.seed,
+            jobs=computing.jobs,
+            **source,
+        )
+    deliver(result, output, table=result.designs if designs else result.table)

@@ -1,0 +1,143 @@
+"""Simulation studies and sampling plans in words, tables and figures."""
+
+import math
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from herdstat import __version__
+from herdstat.agreement.replicates import ESTIMATORS
+from herdstat.report.document import Document, Plot, Table, drawn
+from herdstat.report.wording import DASH, listed, percent, plural
+
+if TYPE_CHECKING:
+    from herdstat.agreement.plan import Plan
+    from herdstat.agreement.study import Study
+
+_MEASURES = {
+    "bias": ("Bias", 3),
+    "variance": ("Variance", 4),
+    "mse": ("MSE", 4),
+    "coverage": ("Coverage", 3),
+    "width": ("Width", 3),
+}
+
+
+def study(result: "Study") -> Document:
+    table, summary = result.table, result.summary
+    scenarios = plural(table["scenario"].nunique(), "scenario")
+    answer = [f"In each of {scenarios}, {result.replicates:,} data sets were simulated on the design {result.design}."]
+    if summary["mse"].notna().any():
+        best = summary.loc[summary["mse"].idxmin()]
+        lead = (
+            f"{best['estimator']} has the smallest mean squared error"
+            if len(summary) > 1
+            else "The mean squared error is"
+        )
+        answer[0] += f" {lead}{',' * (len(summary) > 1)} {best['mse']:.4f}, with a mean bias of {best['bias']:+.3f}."
+    if result.interval:
+        covered = (
+            f"{row.estimator} {percent(row.coverage, 1)} (at worst {percent(row.least_coverage, 1)})"
+            for row in summary.itertuples()
+        )
+        answer.append(f"The 95% {result.interval} intervals covered the true ICC as follows: {listed(covered)}.")
+    truths = table[["scenario", *result.varied, "truth"]].rename(columns=truth_label)
+    note = "In brackets, the Monte Carlo standard error."
+    plots = [
+        Plot(
+            "errors",
+            "Each scenario's bias, root mean squared error and coverage.",
+            drawn("agreement.errors", result),
+            (7.0, 5.5),
+        )
+    ]
+    if surface_axes(result):
+        caption = "The true ICC (grey) and the mean estimate (blue) over the grid of variances."
+        plots.insert(0, Plot("surface", caption, drawn("agreement.surface", result), (7.6, 4.2)))
+    return Document(
+        "Estimators of the ICC, by simulation",
+        answer,
+        tables=[
+            Table("Mean over the scenarios", _with_errors(summary, result), note=note),
+            Table(
+                "By scenario", pd.concat([truths, _with_errors(table, result)], axis=1), note=note, in_terminal=False
+            ),
+        ],
+        plots=plots,
+        notes=[f"{name} is {ESTIMATORS[name]}." for name in summary["estimator"]],
+        methods=f"Outcomes were simulated from a {result.family} mixed model on the design {result.design}, "
+        f"{result.replicates:,} times in each of {scenarios}, in herdstat {__version__}. Every estimator was applied to "
+        "the same data sets, and compared with the true ICC on the observed scale (Aly et al. 2014).",
+    )
+
+
+def truth_label(column: str) -> str:
+    if column.startswith("variance_"):
+        return f"Variance of {column.removeprefix('variance_')}"
+    return "True ICC" if column == "truth" else column.capitalize()
+
+
+def surface_axes(result: "Study") -> list[str]:
+    """The two truths that form a grid, if there are two with three values or more."""
+    table = result.table
+    gridded = [name for name in result.varied if table[name].nunique() > 2]
+    return gridded if len(gridded) == 2 else []
+
+
+def _with_errors(table: pd.DataFrame, result: "Study") -> pd.DataFrame:
+    columns = {"Estimator": table["estimator"].tolist()}
+    for name, (heading, digits) in list(_MEASURES.items())[: 5 if result.interval else 3]:
+        columns[heading] = [
+            DASH if math.isnan(value) else f"{value:.{digits}f} ({error:.{digits}f})".replace("(0.", "(.")
+            for value, error in zip(table[name], table[f"{name}_se"], strict=True)
+        ]
+    return pd.DataFrame(columns)
+
+
+def plan(result: "Plan") -> Document:
+    over = over_label(result)
+    needed = result.samples_needed
+    if needed:
+        answer = f"A mean over {needed:,} {over} reaches the target reliability of {result.target:g}"
+        answer += f": it gives {result.reliability(needed):.3f}, where one sample gives {result.between:.3f}."
+    else:
+        answer = f"No number of {over} reaches the target reliability of {result.target:g}. One sample gives "
+        answer += f"{result.between:.3f}, and the most that they can give is {result.ceiling:.3f}."
+    kept = [name for name in result.differ if name not in result.over]
+    meaning = f"Reliability is the correlation between two such means, each over its own {over}"
+    meaning += f" and with a different {listed(kept)}, whose effect never averages out." if kept else "."
+    tables = [Table("Reliability of a mean", result.table.rename(columns=str.capitalize), {"Reliability": ".3f"})]
+    paragraphs = [answer, meaning]
+    if result.candidates:
+        designs = result.designs
+        note = f"The mean width of the ICC's 95% interval in {result.replicates:,} simulated studies, with its error."
+        headings = ["Design", "Samples", "Width", "Error", "Failed"]
+        tables.append(
+            Table("Candidate designs", designs.set_axis(headings, axis=1), {"Width": ".3f", "Error": ".3f"}, note)
+        )
+        if designs["width"].notna().any():
+            best = designs.loc[designs["width"].idxmin()]
+            paragraphs.append(
+                f"The narrowest interval for the ICC, {best['width']:.2f} wide, comes from {best['design']}."
+            )
+    return Document(
+        "Sampling plan",
+        paragraphs,
+        tables=tables,
+        plots=[
+            Plot(
+                "reliability",
+                "The reliability of a mean, by its number of samples.",
+                drawn("agreement.reliability", result),
+            )
+        ],
+        methods=f"The reliability of a mean over k {over} was computed as k·b / (1 + (k − 1)·w), where b and w are the "
+        "correlations on the observed scale of two samples in different means and in the same mean, in herdstat "
+        f"{__version__}."
+        + " Interval widths were found by simulating and refitting each design."
+        * bool(result.candidates),
+    )
+
+
+def over_label(result: "Plan") -> str:
+    return f"levels of {listed(result.over)}" if result.over else "repeats"
