@@ -20,7 +20,7 @@ import herdstat as hs
 from herdstat.agreement.layout import PAPER_DESIGN, lay_out, parents_in
 from herdstat.agreement.study import PRESETS
 from herdstat.agreement.truth import stated_truth
-from herdstat.model.bootstrap import bootstrap
+from herdstat.model.bootstrap import Refits
 
 FORMULA = "count ~ 1 + (1|dairy/pen) + (1|day) + (1|vet)"
 VARIANCES = PRESETS["scenarios"]["variances"]
@@ -69,12 +69,13 @@ def speed(*_):
     refit, whole, gpboost = [], [], []
     for case in cases:
         fit = hs.fit(FORMULA, case.data)
-        refit.append(best_time(lambda fit=fit: bootstrap(fit.estimation, 100, 0, 1), 0.2)[1] / 100)
+        draws, refits = fit.simulate(100).to_numpy().T, Refits(fit.estimation)
+        refit.append(best_time(lambda draws=draws, refits=refits: list(map(refits, draws)), 0.2)[1] / len(draws))
         whole.append(best_time(lambda case=case: hs.icc(FORMULA, case.data, "vet").lower, 0.2)[1])
         gpboost.append(best_time(in_python(case, 1, errors=False)["GPBoost"], 0.2)[1])
     tmb = np.mean([found["glmmTMB"][1] for found in in_r(cases, [1] * len(cases))])
     bare = np.mean([found["glmmTMB"][1] for found in in_r(cases, [1] * len(cases), errors=False)])
-    print(f"bootstrap refit, with its simulation: {1000 * np.mean(refit):.2f} ms")
+    print(f"bootstrap refit: {1000 * np.mean(refit):.2f} ms")
     print(f"  glmmTMB {tmb / np.mean(refit):.0f}x, or {bare / np.mean(refit):.0f}x with its standard errors turned off")
     print(f"  GPBoost, without standard errors, {np.mean(gpboost) / np.mean(refit):.1f}x")
     print(

@@ -83,7 +83,7 @@ class Mode:
         width = self.space.width
         border = slice(width - self.space.n_fixed, width - self.space.n_fixed + joint)
         square = self.factor[len(self.factor) - width * width :].reshape(width, width)
-        upper = np.triu(square[border, border])
+        upper = square[border, border]  # nothing is ever written below its diagonal
         return upper.T @ upper
 
 

@@ -36,7 +36,7 @@ def climb(
         slope = float(point.gradient @ direction)
         if not slope >= 2 * tolerance:
             return point, inverse, slope >= 0.0
-        longest = float(np.abs(direction * reach).max())
+        longest = max(map(abs, (direction * reach).tolist()))
         first_length = min(1.0, radius / longest)
         found = _line_search(objective, point, direction, slope, first_length, max(8.0, 4 * radius) / longest)
         if found is None:
@@ -57,7 +57,7 @@ def _line_search(
     objective: Objective, point: Point, direction: Floats, slope: float, length: float, furthest: float
 ) -> tuple[Point, float, float] | None:
     """A higher point, its step length and the slope there. It backs off from a fall, and presses on up a steady rise."""
-    inner_tolerance = min(1e-2, max(1e-6, 1e-3 * math.sqrt(slope)))
+    inner_tolerance = min(3e-2, max(1e-6, 2e-2 * math.sqrt(slope)))
     found, backed_off = None, False
     for _ in range(20):
         x = point.x + length * direction

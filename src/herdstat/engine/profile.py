@@ -1,8 +1,11 @@
 """Profile-likelihood limits for any smooth function of the parameters.
 
 A limit is the furthest that the function g gets while the log-likelihood drops by no more than c. For a weight w,
-maximising w·g − ψ(drop) lands on the profile curve, so only w has to be searched for. ψ is a cubic wall, which keeps
+maximising w·g − ψ(drop) lands on the profile curve, so only w has to be searched for. ψ is a wall, which keeps
 the maximum finite where the profile flattens. A function that reaches the end of its range first simply stops there.
+
+The variance of a factor with few levels can grow enormously at little cost, which gives the profile a second branch
+that no search from the maximum would find. Each such variance gets a search of its own.
 """
 
 import math
@@ -23,6 +26,8 @@ Target = Callable[[Floats], tuple[float, Floats]]
 
 _CLOSE = 0.01  # in log-likelihood; the rest of the way is extrapolated
 _GAIN = 1e-5
+_WALL, _STEEP_WALL = 3, 12  # powers; only a steep wall holds a search on a branch that bends away
+_FEW_LEVELS = 15
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,12 @@ class Profile:
         self.top = Point(x, *self._likelihood(x, TIGHT))
         vanishing = np.concatenate([may_vanish(solution.problem) for solution in solutions])
         self._nudges = np.minimum(0.3, 0.4 * np.sqrt(self._inverse.diagonal())) * vanishing
+        self._levers = [
+            own.start + index
+            for own, solution in zip(self._slices, solutions, strict=True)
+            for index, (kind, term, row, column) in enumerate(solution.problem.parameter_names())
+            if kind == "root" and row == column and solution.problem.terms[term].n_levels < _FEW_LEVELS
+        ]
 
     def _likelihood(self, x: Floats, tolerance: float) -> tuple[float, Floats]:
         if len(self._surfaces) == 1:
@@ -81,6 +92,7 @@ class Profile:
         return self.limit(target, -1.0).value, self.limit(target, 1.0).value
 
     def limit(self, target: Target, sign: float) -> Limit:
+        """The lower limit for `sign` −1, the upper for 1."""
         x, drop = self._off_boundaries(self.top.x), self._drop
         slope = target(x)[1]
         step = self._inverse @ slope
@@ -91,15 +103,49 @@ class Profile:
         step *= sign * weight
         x = x + step * min(1.0, 1.5 / np.abs(step * self._reach).max())
         inverse = self._inverse - 0.8 * np.outer(step, step) / (2 * drop)
+        best = self._search(target, sign, x, weight, inverse, spread, _WALL)
+        for lever in self._levers:
+            if start := self._along(lever, target, sign, best):
+                other = self._search(target, sign, *start, spread, _STEEP_WALL)
+                best = other if sign * other.value > sign * best.value or math.isnan(best.value) else best
+        return best
+
+    def _along(self, lever: int, target: Target, sign: float, best: Limit) -> tuple[Floats, float, Floats] | None:
+        """A start with this one standard deviation raised as far as it can go, if that promises another branch."""
+        x, at_top = self.top.x.copy(), sign * target(self.top.x)[0]
+        size, x[lever] = abs(x[lever]), abs(x[lever]) + 0.1
+        if not sign * target(x)[0] > at_top + 1e-9:
+            return None
+        size = 2.5 * size + 2 * self._nudges[lever]
+        for _ in range(5):
+            x[lever] = size
+            loglik, gradient = self._likelihood(x, 1e-3)
+            short_by = self._drop - (self.top.value - loglik)
+            if abs(short_by) < 0.2 or not math.isfinite(loglik):
+                break
+            size *= math.exp(min(1.2, max(-1.0, short_by / max(0.5, -gradient[lever] * size))))
+        value, slope = target(x)
+        is_known = abs(best.parameters[lever]) > 0.7 * x[lever]
+        if is_known or sign * value - at_top < 0.25 * (sign * best.value - at_top) or not gradient[lever] < 0:
+            return None
+        inverse = self._inverse.copy()
+        inverse[lever] = inverse[:, lever] = 0.0
+        inverse[lever, lever] = 0.05 * x[lever] ** 2
+        return self._off_boundaries(x), -gradient[lever] / max(sign * slope[lever], 1e-6), inverse
+
+    def _search(
+        self, target: Target, sign: float, x: Floats, weight: float, inverse: Floats, spread: float, power: int
+    ) -> Limit:
+        drop = self._drop
         reached = furthest = -math.inf
         short, far = None, None  # (log weight, log of drop over its target) on either side
         for _ in range(30):
-            x, inverse, fallen = self._lean(target, sign * weight, x, inverse)
+            x, inverse, fallen = self._lean(target, sign * weight, x, inverse, power)
             value = sign * target(x)[0]
             if not math.isfinite(fallen + value):
                 return Limit(math.nan, x)
             if abs(fallen - drop) < _CLOSE:
-                return Limit(sign * (value + (drop - fallen) * _wall_slope(fallen / drop) / weight), x)
+                return Limit(sign * (value + (drop - fallen) * _wall_slope(fallen / drop, power) / weight), x)
             here = math.log(weight), math.log(max(fallen, 1e-3) / drop)
             if fallen < drop and far is None:
                 if abs(value - reached) < 1e-5 * spread and here[0] > math.log(30 / spread):
@@ -113,7 +159,7 @@ class Profile:
                 far, furthest = here, value
             if short and far and abs(short[0] - far[0]) < 1e-3:
                 return Limit(sign * furthest, x)  # the search jumps between two branches: the further is safe
-            weight = math.exp(_next_log_weight(here, previous, short, far))
+            weight = math.exp(_next_log_weight(here, previous, short, far, power))
             x = self._off_boundaries(x)
         return Limit(math.nan, x)
 
@@ -121,7 +167,9 @@ class Profile:
         """Zero is stationary for these parameters, so a search that starts there could never leave."""
         return np.where(np.abs(x) < self._nudges, np.copysign(self._nudges, x), x)
 
-    def _lean(self, target: Target, weight: float, x: Floats, inverse: Floats) -> tuple[Floats, Floats, float]:
+    def _lean(
+        self, target: Target, weight: float, x: Floats, inverse: Floats, power: int
+    ) -> tuple[Floats, Floats, float]:
         falls: dict[bytes, float] = {}
 
         def objective(x: Floats, tolerance: float) -> tuple[float, Floats]:
@@ -130,9 +178,9 @@ class Profile:
                 return loglik, gradient
             value, slope = target(x)
             fallen = falls[x.tobytes()] = self.top.value - loglik
-            share = max(fallen, 0.0) / self._drop
-            wall = 0.1 * fallen + 0.3 * self._drop * share**3
-            return weight * value - wall, weight * slope + _wall_slope(share) * gradient
+            share = min(max(fallen, 0.0) / self._drop, 1e6)
+            wall = 0.1 * fallen + 0.9 * self._drop * share**power / power
+            return weight * value - wall, weight * slope + _wall_slope(share, power) * gradient
 
         point = Point(x, *objective(x, 1e-4))
         for _ in range(6):  # a first step that lands far up the wall is drawn back
@@ -144,18 +192,18 @@ class Profile:
         return point.x, inverse, falls.get(point.x.tobytes(), math.nan)
 
 
-def _wall_slope(share: float) -> float:
-    return 0.1 + 0.9 * max(share, 0.0) ** 2
+def _wall_slope(share: float, power: int) -> float:
+    return 0.1 + 0.9 * max(share, 0.0) ** (power - 1)
 
 
 Trial = tuple[float, float]
 
 
-def _next_log_weight(here: Trial, previous: Trial | None, short: Trial | None, far: Trial | None) -> float:
+def _next_log_weight(here: Trial, previous: Trial | None, short: Trial | None, far: Trial | None, power: int) -> float:
     if short and far:
         share = short[1] / (short[1] - far[1])
         edge = 0.2 if previous and abs(here[1]) > 0.5 * abs(previous[1]) else 0.01
         return short[0] + min(1 - edge, max(edge, share)) * (far[0] - short[0])
-    # For a quadratic likelihood the drop grows as the weight to the power 0.43.
-    rate = (here[1] - previous[1]) / (here[0] - previous[0]) if previous else 0.43
+    # Without a previous trial, the rate is that of a quadratic likelihood.
+    rate = (here[1] - previous[1]) / (here[0] - previous[0]) if previous else 1 / (0.9 * power - 0.4)
     return here[0] + min(3.0, max(-3.0, -here[1] / min(1.0, max(rate, 0.02))))

@@ -8,7 +8,7 @@ from herdstat.engine.maximise import Solution, may_vanish, reach_of, snapped
 from herdstat.engine.optimiser import climb
 from herdstat.engine.starting import start
 
-_GAIN = 1e-5
+_GAIN = 1e-3  # with one more step, about a hundredth of a standard error
 _NEAR_ZERO = 0.02
 
 
@@ -33,4 +33,6 @@ class Refitter:
         near_zero = self._vanishing & (np.abs(point.x) < _NEAR_ZERO)
         if (point.gradient[near_zero] * point.x[near_zero] > 0.5 * point.x[near_zero] ** 2).any():
             return None
-        return likelihood.completed(snapped(point.x, inverse, self._vanishing)), point.value
+        step = inverse @ point.gradient
+        x = snapped(point.x + step, 10 * inverse, self._vanishing)
+        return likelihood.completed(x), point.value + 0.5 * float(step @ point.gradient)

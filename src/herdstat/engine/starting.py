@@ -11,7 +11,7 @@ from herdstat.engine.problem import Problem
 from herdstat.families import derivatives
 
 _RIDGE = 0.25
-_LOOSE = 0.03
+_LOOSE = 0.05
 _RESCALINGS = 3
 _WORTH_RESCALING = 2.0  # roughly the log-likelihood to be gained
 
@@ -48,7 +48,7 @@ def start(likelihood: Likelihood, guess: Floats) -> tuple[Point, Floats]:
     """A point near `guess` from which to climb, and an estimate of the inverse Hessian there."""
     space, mode, implicit = likelihood.space, likelihood.mode, likelihood.implicit
     n_fixed, guess = space.n_fixed, guess.copy()
-    information = np.eye(len(guess))
+    information = np.eye(n_fixed) * len(space.problem.outcome) / 10
     likelihood.forget()
     space.beta[:] = guess[:n_fixed]
     likelihood.place(guess[implicit:])
@@ -56,56 +56,54 @@ def start(likelihood: Likelihood, guess: Floats) -> tuple[Point, Floats]:
         mode.ridge = 0.0 if space.problem.density.gaussian else _RIDGE
         if mode.find(n_fixed, _LOOSE):
             guess[:n_fixed] = space.beta + mode.step[space.n_effects :]
-            information[:n_fixed, :n_fixed] = mode.fixed_information(n_fixed)
+            information = mode.fixed_information(n_fixed)
         else:
             space.u[:], space.beta[:] = 0.0, guess[:n_fixed]
-            information *= len(space.problem.outcome) / 10
         mode.ridge = 0.0
-    point = Point(guess[implicit:], *likelihood(guess[implicit:], 1e-2))
+    point = Point(guess[implicit:], *likelihood(guess[implicit:], _LOOSE))
+    learnt = _learnt(likelihood)
     for _ in range(_RESCALINGS):
-        if (rescaled := _rescaled(likelihood, point)) is None:
+        if (rescaled := _rescaled(likelihood, point, learnt)) is None:
             break
-        point = rescaled
-    variance_block = np.arange(n_fixed, len(guess))
-    information[variance_block, variance_block] = _variance_information(likelihood, point)
-    return point, positive_inverse(information[implicit:, implicit:])
+        point, learnt = rescaled, _learnt(likelihood)
+    inverse = np.diag([0.0] * n_fixed + [1 / value for value in _variance_information(likelihood, learnt)])
+    if implicit < n_fixed:
+        inverse[:n_fixed, :n_fixed] = 1 / information if n_fixed == 1 else positive_inverse(information)
+    return point, inverse[implicit:, implicit:]
 
 
-def _learnt(likelihood: Likelihood) -> list[Floats]:
-    """By slot, the share of each effect's prior variance that the data remove."""
+def _learnt(likelihood: Likelihood) -> Floats:
+    """By effect, the share of its prior variance that the data remove."""
     space = likelihood.space
-    return [(1.0 - likelihood.inverse[space.pattern.start[effects]]).clip(0.0) for effects in space.slot_effects]
+    return np.maximum(1.0 - likelihood.inverse[space.pattern.start[: space.n_effects]], 0.0)
 
 
-def _rescaled(likelihood: Likelihood, point: Point) -> Point | None:
+def _rescaled(likelihood: Likelihood, point: Point, learnt: Floats) -> Point | None:
     """A higher point by the fixed-point step σ² ← Σb² / Σ learnt, which is good from afar, where Newton's is not."""
-    space, x = likelihood.space, point.x.copy()
+    space = likelihood.space
     n_slots, first = len(space.model.effect), space.n_fixed - likelihood.implicit
     if not n_slots or likelihood.points > 1 or not math.isfinite(point.value):
         return None
-    learnt = np.array([share.sum() for share in _learnt(likelihood)])
-    squares = np.array([space.u[effects] @ space.u[effects] for effects in space.slot_effects])
-    factors = np.clip(np.sqrt(squares / np.maximum(learnt, 1e-3)), 0.25, 20.0)
-    if learnt @ np.log(factors) ** 2 < _WORTH_RESCALING:
+    totals = np.bincount(space.slot_of, learnt) + 1e-3
+    factors = np.minimum(np.maximum(np.sqrt(np.bincount(space.slot_of, space.u**2) / totals), 0.4), 20.0)
+    if totals @ np.log(factors) ** 2 < _WORTH_RESCALING:
         return None
+    x = point.x.copy()
     x[first : first + len(space.root_cells)] *= factors[space.root_cells % n_slots]
-    for effects, factor in zip(space.slot_effects, factors, strict=True):
-        space.u[effects] /= factor
-    moved = Point(x, *likelihood(x, 1e-2))
+    space.u /= factors[space.slot_of]
+    moved = Point(x, *likelihood(x, _LOOSE))
     return moved if moved.value > point.value else None
 
 
-def _variance_information(likelihood: Likelihood, point: Point) -> list[float]:
+def _variance_information(likelihood: Likelihood, learnt: Floats) -> list[float]:
     """A diagonal for the covariance roots and the dispersion, as if the design were balanced and Gaussian."""
     space = likelihood.space
-    n_slots, n_rows = len(space.model.effect), len(space.problem.outcome)
-    learnt = _learnt(likelihood)
-    diagonal = []
-    for row, column in zip(*np.divmod(space.root_cells, max(n_slots, 1)), strict=True):
-        shared = learnt[row] @ learnt[column] * (2.0 if row == column else 1.0)
-        diagonal.append(1.0 + max(shared, 0.0) / max(space.model.root[row, row] ** 2, 0.01))
+    sizes = np.sqrt(np.bincount(space.slot_of, learnt**2)).tolist()
+    roots, diagonal = space.model.root.diagonal().tolist(), []
+    for row, column in (divmod(cell, len(roots)) for cell in space.root_cells.tolist()):
+        diagonal.append(1.0 + (1 + (row == column)) * sizes[row] * sizes[column] / max(roots[row] ** 2, 0.01))
     if space.problem.density.gaussian:
-        diagonal.append(2.0 * max(1.0, n_rows - sum(share.sum() for share in learnt)))
+        diagonal.append(2.0 * max(1.0, len(space.problem.outcome) - learnt.sum()))
     elif space.problem.density.dispersed:
         diagonal.append(1.0 + 0.8 * np.count_nonzero(space.problem.outcome))
     return diagonal

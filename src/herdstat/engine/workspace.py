@@ -33,6 +33,9 @@ class Workspace:
         self.slot_effects: list[slice] = []
         """Where each slot's effects lie in u, level by level."""
         slots, slopes, effect, self.n_effects = self._lay_out_effects(n_rows)
+        self.slot_of = np.empty(self.n_effects, np.intp)
+        for slot, effects in enumerate(self.slot_effects):
+            self.slot_of[effects] = slot
         slots += [(part, -1, -1) for part, matrix in enumerate(problem.fixed) for _ in matrix]
         self.pattern, entry = analyse(effect, self.n_effects, self.n_fixed)
         self.width = len(self.pattern.start) - self.pattern.tail

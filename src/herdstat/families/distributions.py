@@ -158,7 +158,7 @@ class Truncated(Distribution):
 
 
 def _rate(predictor: Floats) -> Floats:
-    return np.exp(np.clip(predictor, -100.0, 100.0))
+    return np.exp(np.minimum(np.maximum(predictor, -100.0), 100.0))
 
 
 def _poisson(random: np.random.Generator, rate: Floats) -> Floats:
