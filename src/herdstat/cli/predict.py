@@ -36,6 +36,8 @@ def command(
     options: dict[str, Any] = {} if exceed is None else {"exceed": exceed}
     if options and not isinstance(loaded, Fit):
         raise HerdstatError("--exceed goes with a model from `fit` or `compare`.")
+    if isinstance(loaded, Fit):
+        options["with_inputs"] = True
     frame = loaded.predict(file, sheet=sheet, **options)
     answer = f"Predictions from the model in {model.name} for the {len(frame):,} rows, in their order."
     if isinstance(loaded, Fit):

@@ -52,6 +52,17 @@ def predict_rows(core: Core, rows: Rows, exceed: float | None, level: float) -> 
     return frame
 
 
+def beside_inputs(frame: pd.DataFrame, core: Core, variables: Variables) -> pd.DataFrame:
+    inputs: dict[str, object] = {}
+    for formula in core.specification.formulas:
+        factors = {e.columns[0]: variables.factors[e.text] for e in formula.predictors if e.text in variables.factors}
+        for name, factor in {**variables.groups, **factors}.items():
+            inputs[name] = pd.Categorical.from_codes(factor.codes, pd.Index(factor.levels, dtype=object))
+        inputs |= {name: variables.numbers[name] for name in formula.columns if name in variables.numbers}
+    named = {f"{name} (input)" if name in frame else name: values for name, values in inputs.items()}
+    return pd.concat([pd.DataFrame(named, index=frame.index), frame], axis=1)
+
+
 def in_input_order(frame: pd.DataFrame, variables: Variables, data: Data | None) -> pd.DataFrame:
     """With an empty row for each one that was left out, and the index of the user's frame."""
     if len(frame) < len(variables.table):

@@ -18,7 +18,7 @@ from herdstat.model.core import Core
 from herdstat.model.estimation import Estimation
 from herdstat.model.intervals import Intervals, find_intervals
 from herdstat.model.nested import LikelihoodRatio, likelihood_ratio
-from herdstat.model.prediction import in_input_order, predict_rows, require_converged
+from herdstat.model.prediction import beside_inputs, in_input_order, predict_rows, require_converged
 from herdstat.model.rows import fitted_rows, read_rows
 from herdstat.model.simulation import Simulator, generator
 from herdstat.result import Result, plain
@@ -113,19 +113,22 @@ class Fit(Result):
         *,
         exceed: float | None = None,
         level: float = 0.95,
+        with_inputs: bool = False,
         sheet: str | int | None = None,
     ) -> pd.DataFrame:
         """For each row of `new`, or of the fitted data: the mean, the chance of a zero and of more than `exceed`.
 
         A known group uses its own effect, and a new one is averaged over all groups. The intervals are for those
-        quantities, not for a single animal. A row that lacks a predictor is left empty.
+        quantities, not for a single animal. A row that lacks a predictor is left empty. `with_inputs` puts each
+        row's groups and predictors in front.
         """
         if new is None:
             sample = self.with_rows("predict its own rows").sample
             rows, variables = fitted_rows(sample), sample.variables
         else:
             rows, variables = read_rows(self.core, new, sheet)
-        return in_input_order(predict_rows(self.core, rows, exceed, level), variables, new)
+        frame = predict_rows(self.core, rows, exceed, level)
+        return in_input_order(beside_inputs(frame, self.core, variables) if with_inputs else frame, variables, new)
 
     def simulate(self, n: int = 1, *, new_groups: bool = True, seed: int = 0) -> pd.DataFrame:
         """`n` columns of simulated outcomes for the fitted rows, with new group effects unless `new_groups` is off."""

@@ -22,20 +22,28 @@ def integration(core: Core) -> str:
     return f"{method} with adaptive Gauss-Hermite quadrature ({core.summary.points} points)"
 
 
+def _crossings(core: Core, known: Collection[str]) -> list[str]:
+    """Pens numbered 1, 2, 3 on every farm are fitted as three pens, so the output has to say so."""
+    order = [term.group[0] for term in core.estimates.terms if len(term.group) == 1 and term.group[0] not in known]
+    levels = {group["group"]: group["levels"] for group in core.description["groups"]}
+    pairs = [
+        sorted((group["group"], other), key=order.index)
+        for group in core.description["groups"]
+        for other in group["crosses"]
+        if group["group"] in order and other in order
+    ]
+    if not pairs:
+        return []
+    facts = listed(f"the {levels[inner]:,} levels of {inner} cross {outer}" for outer, inner in pairs)
+    return [
+        f"As fitted, {facts}: a label means the same group wherever it appears. If labels start again in each "
+        f"{pairs[0][0]}, nest them, as in (1|{'/'.join(pairs[0])})."
+    ]
+
+
 def model_notes(core: Core, crossing: Collection[str] = ()) -> list[str]:
     """`crossing` are factors that are known to cross the others."""
-    notes = []
-    # Whoever wrote a combination or a nesting has thought about which labels are the same.
-    settled = {*crossing, *(column for term in core.estimates.terms if len(term.group) > 1 for column in term.group)}
-    for group in core.description["groups"]:
-        plain = [other for other in group["crosses"] if ":" not in other + group["group"]]
-        if crossed := [other for other in plain if settled.isdisjoint({other, group["group"]})]:
-            name, other = group["group"], crossed[0]
-            notes.append(
-                f"{name} has {group['levels']:,} levels, which cross {listed(crossed)}: a label is the same {name} "
-                f"wherever it appears. If the labels of one start again within the other, nest them, as in "
-                f"(1|{other}/{name})."
-            )
+    notes = _crossings(core, crossing)
     if not core.summary.points_suffice:
         notes.append(
             f"The likelihood was still changing at {core.summary.points} quadrature points, the most that are tried, "

@@ -1,0 +1,113 @@
+"""Bad input gets a message that names the cause, and an estimate at a boundary is named."""
+
+import numpy as np
+import pytest
+from simulated import herds
+
+import herdstat as hs
+
+DATA = herds()
+
+
+def changed(column, row, value):
+    return DATA.assign(**{column: DATA[column].astype(float).mask(DATA.index == row, value)})
+
+
+@pytest.mark.parametrize(
+    ("formula", "data", "options", "message"),
+    [
+        ("y ~ x", changed("y", 7, -1), {}, "column 'y', row 7: -1 is negative"),
+        ("y ~ x", changed("y", 9, 2.5), {}, "column 'y', row 9: 2.5 is not a whole number"),
+        ("y ~ x", DATA.assign(y=0), {}, "zero in every row"),
+        ("y ~ gram", DATA, {}, "Did you mean 'grams'"),
+        ("y ~ x + twice", DATA.assign(twice=2 * DATA["x"] + 1), {}, "collinear: 'twice' .* 'x'"),
+        ("y ~ x + one", DATA.assign(one=0.1), {}, "'one' is constant"),
+        ("sick ~ x", DATA.assign(sick=DATA["x"] > 0), {"family": "binomial"}, "Separation: 'x'"),
+        (
+            "sick ~ arm + (1|herd)",
+            DATA.assign(sick=(DATA["y"] > 2) & (DATA["arm"] == "control")),
+            {"family": "binomial"},
+            r"Separation: 'arm\[treated\]'",
+        ),
+        ("sick ~ x", DATA.assign(sick=True), {"family": "binomial"}, "only one value"),
+        ("y ~ arm", DATA.assign(arm="control"), {}, "'arm' has only one level"),
+        ("y ~ x + (1|herd)", DATA.assign(herd="A"), {}, "'herd' has only one level"),
+        ("y ~ x", DATA.head(0), {}, "empty"),
+        ("y ~ x", DATA.assign(x=np.nan), {}, "'x' is missing in 400 of 400"),
+        ("y ~ offset(log(grams))", changed("grams", 3, 0), {}, r"column 'grams', row 3: .*log\(grams\).* is undefined"),
+        ("y ~ 1 + (1|herd) + (1|copy)", DATA.assign(copy=DATA["herd"] + "x"), {}, "'herd' and 'copy' .* same groups"),
+        ("x ~ 1 + (1|row)", DATA.assign(row=range(400)), {"family": "gaussian"}, "each level of 'row' has one row"),
+        ("y ~ x", DATA.assign(y=50 * DATA["y"]), {}, "multiplier=50"),
+        ("y ~ x", DATA.assign(y=50 * DATA["y"]), {"multiplier": 100}, "not a multiple of the multiplier 100"),
+        ("y ~ x", DATA.assign(n=3), {"family": "binomial", "trials": "n"}, "more than the 3 trials"),
+        ("y ~ x", DATA, {"family": "zinbb"}, "Did you mean 'zinb'"),
+        ("y ~ x", DATA, {"zero": "~ x"}, "no zero part"),
+        ("y ~ x + (1|herd) + (1|month)", DATA, {"quadrature": 9}, "one grouping factor"),
+        ("y ~ y + x", DATA, {}, "is the outcome"),
+    ],
+)
+def test_message(formula, data, options, message):
+    with pytest.raises(hs.HerdstatError, match=message):
+        hs.fit(formula, data, **options)
+
+
+def test_rows_with_gaps_are_left_out_and_counted():
+    gappy = changed("x", 3, np.nan).assign(herd=DATA["herd"].mask(DATA.index.isin([3, 8])))
+    fit = hs.fit("y ~ x + (1|herd)", gappy)
+    assert fit.loglik == pytest.approx(hs.fit("y ~ x + (1|herd)", DATA.drop([3, 8])).loglik)
+    assert fit.to_dict()["notes"] == ["2 of 400 rows were left out for missing values: 1 in 'x', 2 in 'herd'."]
+
+
+def test_a_multiplier_models_what_was_counted_and_predicts_on_the_users_scale():
+    counted = hs.fit("y ~ x + (1|herd)", DATA, "hurdle-negbin")
+    scaled = hs.fit(
+        "y ~ x + (1|herd)", DATA.assign(y=(100 / 3 * DATA["y"]).round()), "hurdle-negbin", multiplier=100 / 3
+    )
+    assert scaled.loglik == pytest.approx(counted.loglik, abs=1e-5)
+    assert scaled.predict()["mean"].tolist() == pytest.approx((100 / 3 * counted.predict()["mean"]).tolist(), rel=1e-3)
+    assert scaled.predict(exceed=110)["p_exceed"].tolist() == pytest.approx(
+        counted.predict(exceed=3)["p_exceed"].tolist(), abs=1e-3
+    )
+
+
+def test_no_variance_between_herds_is_a_named_boundary():
+    same = DATA.head(20)
+    fit = hs.fit("y ~ x + (1|herd)", same.loc[same.index.repeat(6)].assign(herd=np.tile(range(6), 20)))
+    assert fit.random["sd"][0] == 0
+    assert "variance of 'herd' is at its boundary of zero" in fit.boundaries[0]
+
+
+def test_no_extra_zeros_is_a_named_boundary():
+    data = DATA.assign(y=DATA["y"] + 1)
+    fit = hs.fit("y ~ x + (1|herd)", data, "zinb")
+    assert fit.loglik == pytest.approx(hs.fit("y ~ x + (1|herd)", data).loglik, abs=1e-6)
+    assert fit.boundaries[0].startswith("No extra zeros")
+    assert fit.coefficients["se"].isna().tolist() == [False, False, True, True]
+
+
+@pytest.mark.parametrize("family", ["poisson", "negbin", "zinb", "hurdle-negbin"])
+def test_a_group_without_any_count_keeps_the_other_ratios(family):
+    data = herds(extra_zeros=0.2)
+    data = data.assign(y=data["y"] * (data["arm"] == "control"))
+    fit, alone = hs.fit("y ~ arm + x", data, family), hs.fit("y ~ x", data.query("arm == 'control'"), family)
+    rows = fit.coefficients.query("part == 'mean'").set_index("term")
+    assert any("separation" in text and "arm[treated]" in text for text in fit.boundaries)
+    assert rows["se"]["x"] == pytest.approx(alone.coefficients["se"][1], rel=1e-2)
+    assert fit.loglik == pytest.approx(alone.loglik, abs=1e-3)
+    assert fit.predict(data.query("arm == 'treated'"))["mean"].max() < 1e-4
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_model_ends_below_one_that_it_contains(seed):
+    data = herds(
+        seed,
+        n=150,
+        n_herds=[8, 90][seed % 2],
+        sd=seed % 3 * 0.5,
+        theta=[0, 1][seed // 2 % 2],
+        extra_zeros=[0, 0.9][seed // 4],
+    )
+    fits = {name: hs.fit("y ~ x + (1|herd)", data, name) for name in ("poisson", "negbin", "zip", "zinb")}
+    assert all(fit.converged for fit in fits.values())
+    for larger, smaller in [("negbin", "poisson"), ("zip", "poisson"), ("zinb", "zip"), ("zinb", "negbin")]:
+        assert fits[larger].loglik > fits[smaller].loglik - 1e-3
