@@ -32,7 +32,7 @@ def test_compare_saves_the_best_model_and_predict_uses_it(run):
     status, printed, _ = run(f"compare eggs.csv '{EGGS}' --json --save best.json --out ranking.xlsx")
     expected = hs.compare(EGGS, "eggs.csv")
     assert (status, json.loads(printed)) == (0, expected.to_dict())
-    assert pd.read_excel("ranking.xlsx")["family"].tolist() == expected.table["family"].tolist()
+    assert pd.read_excel("ranking.xlsx", engine="calamine")["family"].tolist() == expected.table["family"].tolist()
     assert run("predict best.json eggs.csv --exceed 20 --out predicted.csv")[0] == 0
     predicted = pd.read_csv("predicted.csv")
     assert predicted["p_exceed"].tolist() == pytest.approx(expected.best.predict(exceed=20)["p_exceed"].tolist())

@@ -164,7 +164,7 @@ def _escape(likelihood: Likelihood, point: Point, information: Floats) -> Point 
     for length in (0.3, -0.3, 0.05, -0.05, 0.01, -0.01, 0.001):
         x = point.x + length * axes[:, 0]
         trial = Point(x, *likelihood(x))
-        if trial.value > point.value + 1e-7:
+        if trial.value > point.value + 2 * _GAIN:  # any less, and polishing would undo it
             return trial
     return None
 

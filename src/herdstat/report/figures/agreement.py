@@ -79,7 +79,8 @@ def surface(figure: Figure, result: "Study") -> None:
             )
         axes.set(xlabel=truth_label(across), ylabel=truth_label(along), zlabel="ICC")
         axes.view_init(elev=18, azim=155)
-        axes.set_box_aspect(None, zoom=0.82)
+        axes.set_box_aspect(None, zoom=0.78)
+        axes.locator_params(nbins=3)
         axes.set_title(", ".join(f"{truth_label(name)} {value:g}" for name, value in zip(others, values, strict=True)))
     handles = [Patch(color=GREY, alpha=0.6), Patch(color=PALETTE[0], alpha=0.6)]
     legend(

@@ -63,7 +63,7 @@ def _ratio_axis(axes: Axes) -> None:
 
 
 def effects(figure: Figure, result: "Fit") -> None:
-    groups = list(result.effects.groupby(["part", "group", "term"], sort=False))[:6]
+    groups = list(result.effects.query("sd > 0").groupby(["part", "group", "term"], sort=False))[:6]
     for axes, ((part, group, term), table) in zip(
         figure.subplots(len(groups), squeeze=False)[:, 0], groups, strict=True
     ):
@@ -94,9 +94,10 @@ def rootograms(figure: Figure, models: Sequence["Fit | Checks"]) -> None:
         bins = frequency_table(model.core, model.estimation.sample)
         places, expected, observed = np.arange(len(bins)), np.sqrt(bins["expected"].clip(0)), np.sqrt(bins["observed"])
         axes.bar(places, observed, bottom=expected - observed, color=LIGHT, edgecolor=GREY, linewidth=0.5)
+        for bar in axes.patches:
+            bar.sticky_edges.y.clear()
         axes.plot(places, expected, "o-", color=PALETTE[1], markersize=3)
         axes.axhline(0, color=INK, linewidth=0.8)
-        axes.use_sticky_edges = False
         ticks = places[::-1][:: math.ceil(len(bins) / (12 // columns))][::-1]
         ticks = np.append(0, ticks[ticks > 1]) if len(bins) > 6 else places
         tops = bins["from"].where(np.isfinite(bins["to"]), math.inf)

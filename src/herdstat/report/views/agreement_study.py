@@ -59,8 +59,12 @@ def study(result: "Study") -> Document:
         answer,
         tables=[
             Table("Mean over the scenarios", _with_errors(summary, result), note=note),
+            Table("Scenarios", truths.drop_duplicates("Scenario"), in_terminal=len(table) == len(summary)),
             Table(
-                "By scenario", pd.concat([truths, _with_errors(table, result)], axis=1), note=note, in_terminal=False
+                "By scenario",
+                pd.concat([truths["Scenario"], _with_errors(table, result)], axis=1),
+                note=note,
+                in_terminal=False,
             ),
         ],
         plots=plots,

@@ -155,9 +155,8 @@ def model_plots(result: "Fit") -> list[Plot]:
     )
     has_terms = any(name != "(Intercept)" for names in core.estimates.names for name in names)
     plots += [forest] * has_terms
-    if core.estimates.terms:
+    if panels := min(6, int((result.random["sd"] > 0).sum())):
         caption = "Each group's own effect, ranked, with a 95% interval. Zero is the typical group."
-        panels = min(6, sum(len(term.names) for term in core.estimates.terms))
         plots.append(Plot("effects", caption, drawn("model.effects", result), (7.0, 0.6 + 2.4 * panels)))
     if result.estimation:
         plots += _check_plots(result)
@@ -179,7 +178,7 @@ def _check_plots(subject: "Fit | Checks") -> list[Plot]:
 
 ROOTOGRAM = (
     "Observed frequencies hang from the expected curve, on a square-root scale. A bar that ends below the axis shows "
-    "more rows than the model expects, and one that ends above it fewer."
+    "more rows than the model expects, and one that ends above it fewer. Bars of larger values span several."
 )
 
 
