@@ -21,6 +21,8 @@ _PACKAGE = Path(__file__).parent
 _OWN_IMPORT = re.compile(r"^from herdstat\.([\w.]+) import", re.MULTILINE)
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
 _VECTOR_MATH = {"contract", "reassoc", "nsz", "arcp"}
+_COMMON: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_config: Any = numba.config
 
 
 def kernel(function: Function) -> Function:
@@ -35,21 +37,30 @@ def lean_kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A helper that is folded into the loops of its callers, and so never called from Python."""
-    options = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False, "forceinline": True}
-    return cast(Function, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function))
+    return _folded(function, {"contract"})
+
+
+def inlined_sums(function: Function) -> Function:
+    """As `inlined`, but its sums may be reordered."""
+    return _folded(function, _VECTOR_MATH - {"arcp"})
+
+
+def _folded(function: Function, fastmath: set[str]) -> Function:
+    options = _COMMON | {"fastmath": fastmath, "_nrt": False, "forceinline": True, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(**options)(function))
 
 
 def _compiled(function: Function, **options: Any) -> Function:
     compiling.listen()
     root = _cache_root()
     # numba reads its cache folder while decorating, so other users of numba keep theirs.
-    theirs = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(root / _fingerprint(Path(function.__code__.co_filename))) if root else theirs
+    theirs = _config.CACHE_DIR
+    _config.CACHE_DIR = str(root / _fingerprint(Path(function.__code__.co_filename))) if root else theirs
     try:
-        decorate = numba.njit(cache=bool(root), nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+        decorate = numba.njit(cache=bool(root), nogil=True, **_COMMON, **options)
         return cast(Function, decorate(function))
     finally:
-        numba.config.CACHE_DIR = theirs
+        _config.CACHE_DIR = theirs
 
 
 @cache

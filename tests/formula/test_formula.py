@@ -22,8 +22,18 @@ def matrix(text, data=DATA):
 
 @pytest.mark.parametrize(
     "text",
-    ["x + arm", "0 + arm + C(pen)", "arm * C(pen) * x", "arm:C(pen)", "arm / x", "(x + arm + grams)**2 - x:arm"]
-    + ["bs(x, df=5)", "poly(x, 3):arm", "log(grams) + I(x**2) + scale(x)", "x - 1"],
+    [
+        "x + arm",
+        "0 + arm + C(pen)",
+        "arm * C(pen) * x",
+        "arm:C(pen)",
+        "arm / x",
+        "(x + arm + grams)**2 - x:arm",
+        "bs(x, df=5)",
+        "poly(x, 3):arm",
+        "log(grams) + I(x**2) + scale(x)",
+        "x - 1",
+    ],
 )
 def test_matrix_is_what_formulaic_builds_from_a_frame(text):
     np.testing.assert_allclose(matrix(f"~ {text}").values.T, formulaic.model_matrix(text, DATA), atol=1e-12)
@@ -63,8 +73,16 @@ def test_any_column_name_can_be_used():
 
 @pytest.mark.parametrize(
     "term",
-    ["__import__('os').system('touch {}')", "{{open('{}', 'w')}}", "I(open('{}', 'w'))", "log(x).dump('{}')"]
-    + ["np.save('{}', x)", "I([open('{}', 'w') for _ in x])", "C(x, open('{}', 'w'))", "I((lambda: 1)())"],
+    [
+        "__import__('os').system('touch {}')",
+        "{{open('{}', 'w')}}",
+        "I(open('{}', 'w'))",
+        "log(x).dump('{}')",
+        "np.save('{}', x)",
+        "I([open('{}', 'w') for _ in x])",
+        "C(x, open('{}', 'w'))",
+        "I((lambda: 1)())",
+    ],
 )
 def test_a_formula_runs_no_code(term, tmp_path):
     with pytest.raises(hs.HerdstatError):

@@ -78,7 +78,13 @@ def icc(
         raise HerdstatError("comparators are linear models of plain counts, so they need a count family and no offset.")
     table = read_table(data, model.columns, sheet=sheet)
 
-    options = {"zero": zero, "trials": trials, "multiplier": multiplier, "event": label, "quadrature": quadrature}
+    options: dict[str, object] = {
+        "zero": zero,
+        "trials": trials,
+        "multiplier": multiplier,
+        "event": label,
+        "quadrature": quadrature,
+    }
     options |= {"transform": transform, "at": at and dict(at), "sheet": sheet, "comparators": comparators or None}
     options |= {"unit_effect": None if unit_effect else False, "level": None if level == 0.95 else level}
     options |= {"draws": draws, "seed": seed} if interval == "bootstrap" else {}

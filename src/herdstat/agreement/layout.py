@@ -34,7 +34,7 @@ class Layout:
                 raise HerdstatError(
                     f"The design has no factor '{name}'.{did_you_mean(name, self.rows)} Give its number of levels."
                 )
-        factors = {name: Factor(codes.to_numpy(), range(codes.max() + 1)) for name, codes in self.rows.items()}  # type: ignore[arg-type]
+        factors = {name: Factor(codes.to_numpy(), range(codes.max() + 1)) for name, codes in self.rows.items()}
         size, terms = len(self.rows), []
         for source in truth.sources:
             grouping = group_by(source.columns, factors)  # type: ignore[arg-type]

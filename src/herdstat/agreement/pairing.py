@@ -66,8 +66,8 @@ def pair(sample: Sample, differ: tuple[str, ...], unit_effect: bool) -> tuple[Sa
 def differs(grouping: Grouping, names: Sequence[str], variables: Variables) -> bool:
     """Whether the term contains one of these factors, or is nested in one."""
     for name in names:
-        factors = {name: variables.factors[text] for text in (name, f"C({name})") if text in variables.factors}
-        if name in grouping.columns or grouping.is_nested_in(group_by([name], {**factors, **variables.groups})):
+        factor = variables.groups.get(name) or variables.factors.get(name) or variables.factors[f"C({name})"]
+        if name in grouping.columns or grouping.is_nested_in(group_by([name], {name: factor})):
             return True
     return False
 

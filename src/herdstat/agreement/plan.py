@@ -104,7 +104,7 @@ def plan(
     sizes = tuple(np.atleast_1d(samples).tolist()) or _SIZES
     for size in sizes:
         require_whole("samples", size, 1, 1_000_000)
-    designs = [designs] if isinstance(designs, Mapping) else list(designs)
+    designs = list[Design]([designs] if isinstance(designs, Mapping) else designs)
     parents = {child: parent for design in designs for child, parent in parents_in(design).items()}
     if isinstance(pilot, Agreement) and variances is None:
         truth, names = pilot.truth, as_names(pilot.pairing.differ if differ is None else differ)

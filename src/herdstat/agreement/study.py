@@ -105,7 +105,7 @@ def icc_study(
         seed: Of the simulation.
         jobs: Cores to use.
     """
-    given = {"design": design, "variances": variances, "differ": differ, "intercept": intercept}
+    given: dict[str, Any] = {"design": design, "variances": variances, "differ": differ, "intercept": intercept}
     given |= {"dispersion": dispersion, "estimators": estimators, "replicates": replicates}
     chosen = {name: value for name, value in given.items() if value is not None}
     chosen |= {} if interval == _BY_PRESET else {"interval": interval}
@@ -166,9 +166,13 @@ def _performance(results: Floats, truth: float) -> dict[str, float]:
     row = {"truth": truth, "mean": truth + _mean(errors)[0], "failed": len(results) - size}
     covered = np.where(np.isnan(lower), np.nan, (lower <= truth) & (truth <= upper))
     spread = (errors - _mean(errors)[0]) ** 2 * size / max(size - 1, 1)
-    for name, values in dict(
-        bias=errors, variance=spread, mse=errors**2, coverage=covered, width=upper - lower
-    ).items():
+    for name, values in {
+        "bias": errors,
+        "variance": spread,
+        "mse": errors**2,
+        "coverage": covered,
+        "width": upper - lower,
+    }.items():
         row[name], row[f"{name}_se"] = _mean(values)
     return row
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from numbers import Real
 
 import numpy as np
@@ -53,7 +54,7 @@ class Truth:
 def stated_truth(
     variances: Mapping[str, float], family: str, intercept: float, dispersion: float | None, parents: Mapping[str, str]
 ) -> Truth:
-    """`variances` are by term: `dairy`, `dairy/pen` or `dairy:pen:day`. `parents` says which factor is nested in which."""
+    """`variances` are by term: `dairy`, `dairy/pen` or `dairy:pen:day`. `parents` says what is nested in what."""
     require_choice("With stated variances, family", family, STATED_FAMILIES)
     if not isinstance(variances, Mapping) or not variances:
         raise HerdstatError("variances must give each term's variance, as in {'pen': 0.5, 'vet': 0.1}.")
@@ -76,7 +77,7 @@ def stated_truth(
 def nesting(terms: Collection[str]) -> dict[str, str]:
     """From `dairy/pen`, that pen is nested in dairy."""
     chains = [[name.strip() for name in str(term).split("/")] for term in terms]
-    return {child: parent for chain in chains for parent, child in zip(chain, chain[1:], strict=False)}
+    return {child: parent for chain in chains for parent, child in pairwise(chain)}
 
 
 def with_ancestors(term: str, parents: Mapping[str, str]) -> tuple[str, ...]:

@@ -39,7 +39,8 @@ def command(
     if isinstance(loaded, Fit):
         options["with_inputs"] = True
     frame = loaded.predict(file, sheet=sheet, **options)
-    answer = f"Predictions from the model in {model.name} for the {len(frame):,} rows, in their order."
+    what = "herds" if "probability" in frame else "rows, in their order"
+    answer = f"Predictions from the model in {model.name} for {len(frame):,} {what}."
     if isinstance(loaded, Fit):
         answer += (
             f" mean is the expected {loaded.core.specification.outcome_name}, with a 95% confidence interval. A known "

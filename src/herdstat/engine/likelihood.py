@@ -97,7 +97,7 @@ class Likelihood:
             space.run(leverage_pass, sums, space.width, self.inverse, joint, 1.0, self._gaussian)
             sums.vector[: space.n_effects] -= space.u
             # With what the last, untaken Newton step would have added.
-            value += mode.value + mode.step @ (sums.vector - 0.5 * mode.gradient)
+            value += mode.value + float(mode.step @ (sums.vector - 0.5 * mode.gradient))
         self._follow_mode(joint, gradient)
         return value
 
@@ -127,7 +127,7 @@ class Likelihood:
         cholesky.invert(space.pattern, mode.factor, with_border, space.n_fixed - joint)
         cholesky.invert(space.pattern, mode.factor, without_border, space.n_fixed)
         space.run(leverage_pass, self._sums, space.width, with_border - without_border, joint, 0.0, self._gaussian)
-        value += mode.step @ self._sums.vector
+        value += float(mode.step @ self._sums.vector)
         self._follow_mode(joint, gradient)
         moving[:] = as_found
         return value

@@ -56,7 +56,7 @@ def climb(
 def _line_search(
     objective: Objective, point: Point, direction: Floats, slope: float, length: float, furthest: float
 ) -> tuple[Point, float, float] | None:
-    """A higher point, its step length and the slope there. It backs off from a fall, and presses on up a steady rise."""
+    """A higher point, its step length and its slope. It backs off from a fall, and presses on up a steady rise."""
     inner_tolerance = min(3e-2, max(1e-6, 2e-2 * math.sqrt(slope)))
     found, backed_off = None, False
     for _ in range(20):

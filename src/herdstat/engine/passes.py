@@ -1,8 +1,8 @@
 """The passes over the rows that the Laplace approximation and its exact gradient need.
 
 With ℓ the row log densities, H = I − Aᵀℓ″A and û the mode, the objective is f = Σℓ − ½|û|² − ½ log det H.
-Each pass covers rows `begin` to `end` and overwrites `sums`, which is laid out as one scalar, a vector over u and β, and
-a last block. `flat` is `work`, flattened. The first `joint` entries of β count among the effects.
+Each pass covers rows `begin` to `end` and overwrites `sums`, which is laid out as one scalar, a vector over u and β,
+and a last block. `flat` is `work`, flattened. The first `joint` entries of β count among the effects.
 """
 
 from herdstat.arrays import Floats

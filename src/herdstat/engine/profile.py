@@ -24,6 +24,9 @@ from herdstat.engine.optimiser import Point, climb, positive_inverse
 # From all parameters to the function's value and gradient.
 Target = Callable[[Floats], tuple[float, Floats]]
 
+# The log of a weight, and the log of the drop that it gave over the drop that is wanted.
+Trial = tuple[float, float]
+
 _CLOSE = 0.01  # in log-likelihood; the rest of the way is extrapolated
 _GAIN = 1e-5
 _WALL, _STEEP_WALL = 3, 12  # powers; only a steep wall holds a search on a branch that bends away
@@ -56,7 +59,7 @@ class _Surface:
             return value, gradient
         away = x[: self._implicit] - self._centre
         pull = self._precision @ away
-        return value - 0.5 * (away @ pull), np.concatenate([-pull, gradient])
+        return value - 0.5 * float(away @ pull), np.concatenate([-pull, gradient])
 
 
 class Profile:
@@ -138,7 +141,8 @@ class Profile:
     ) -> Limit:
         drop = self._drop
         reached = furthest = -math.inf
-        short, far = None, None  # (log weight, log of drop over its target) on either side
+        short: Trial | None = None
+        far: Trial | None = None
         for _ in range(30):
             x, inverse, fallen = self._lean(target, sign * weight, x, inverse, power)
             value = sign * target(x)[0]
@@ -194,9 +198,6 @@ class Profile:
 
 def _wall_slope(share: float, power: int) -> float:
     return 0.1 + 0.9 * max(share, 0.0) ** (power - 1)
-
-
-Trial = tuple[float, float]
 
 
 def _next_log_weight(here: Trial, previous: Trial | None, short: Trial | None, far: Trial | None, power: int) -> float:

@@ -23,11 +23,11 @@ def constant_predictor(columns: Floats, level: float) -> Floats:
 
 def first_guess(problem: Problem, share_of_zeros: float = 0.5) -> Floats:
     """`share_of_zeros` is how many of the zeros a zero-inflated model starts by calling extra."""
-    outcome, offset, density = problem.outcome, problem.offsets[0], problem.density
+    outcome, density = problem.outcome, problem.density
     total, n_rows = float(outcome.sum()), len(outcome)
     extra = 0.0
     if len(problem.fixed) == 2:
-        extra = share_of_zeros * max(1, n_rows - np.count_nonzero(outcome)) / (n_rows + 1)
+        extra = share_of_zeros * max(1, n_rows - int(np.count_nonzero(outcome))) / (n_rows + 1)
     if density.gaussian:
         level = 0.0
     elif density.code == derivatives.BINOMIAL:

@@ -46,7 +46,7 @@ class Workspace:
             response=np.array([problem.outcome] + ([] if problem.trials is None else [problem.trials]), float),
             offset=np.array(offsets, float).reshape(-1, n_rows),
             baseline=np.empty((n_parts, n_rows)),
-            x=np.require(problem.fixed[0], float, "CW") if n_parts == 1 else np.concatenate(problem.fixed),
+            x=np.require(problem.fixed[0], float, ["C", "W"]) if n_parts == 1 else np.concatenate(problem.fixed),
             z=np.array(slopes, float).reshape(-1, n_rows),
             slots=np.array(slots, np.int64).reshape(-1, 3),
             effect=effect,

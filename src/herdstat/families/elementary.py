@@ -13,18 +13,15 @@ _LOG2_LOW = 1.90821492927058770002e-10
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
 
 
-@intrinsic
-def _bits(typing_context: Any, value: Any) -> Any:
-    return types.int64(types.float64), lambda context, builder, signature, arguments: builder.bitcast(
-        arguments[0], context.get_value_type(types.int64)
-    )
+def _bitcast(source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(target))
+
+    return intrinsic(lambda typing_context, value: (target(source), generate))
 
 
-@intrinsic
-def _from_bits(typing_context: Any, value: Any) -> Any:
-    return types.float64(types.int64), lambda context, builder, signature, arguments: builder.bitcast(
-        arguments[0], context.get_value_type(types.float64)
-    )
+_bits = _bitcast(types.float64, types.int64)
+_from_bits = _bitcast(types.int64, types.float64)
 
 
 @inlined

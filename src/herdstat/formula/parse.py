@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -130,7 +131,7 @@ def _pieces(text: str) -> list[Piece]:
     return pieces
 
 
-def _split(pieces: list[Piece], separators: set[str]) -> list[tuple[str, list[Piece]]]:
+def _split(pieces: Sequence[Piece], separators: set[str]) -> list[tuple[str, list[Piece]]]:
     """Runs between the separators that stand outside brackets, each with the separator before it."""
     runs: list[tuple[str, list[Piece]]] = [("", [])]
     depth = 0
@@ -168,8 +169,8 @@ def _terms(pieces: list[Piece], text: str) -> Terms:
     if not set(words) <= {*aliases.values(), *"()+-*/:", "**", "%in%", *map(str, range(MOST_WAYS + 1))}:
         raise FormulaError(f"Cannot read the terms of {text!r}. Join them with +, -, *, : or /.")
     as_python = [{":": "@", "%in%": "@"}.get(word, word) for word in words]
-    sizes = [_most_terms(ast.parse(" ".join(run), mode="eval").body) for _, run in _split(as_python, {"+", "-"}) if run]
-    if sum(sizes) > MOST_TERMS:
+    summands = (" ".join(map(str, run)) for _, run in _split(as_python, {"+", "-"}) if run)
+    if sum(_most_terms(ast.parse(summand, mode="eval").body) for summand in summands) > MOST_TERMS:
         raise FormulaError(f"The formula {text!r} expands to more than {MOST_TERMS:,} terms, which is the limit.")
     algebra = FormulaicFormula(" ".join(words))
     assert isinstance(algebra, SimpleFormula)

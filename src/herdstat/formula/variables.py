@@ -30,7 +30,7 @@ class Factor:
         present = np.bincount(codes, minlength=len(self.levels)) > 0
         if present.all():
             return Factor(codes, self.levels)
-        return Factor((present.cumsum() - 1)[codes], [self.levels[index] for index in present.nonzero()[0]])
+        return Factor((present.cumsum() - 1)[codes], [self.levels[index] for index in present.nonzero()[0].tolist()])
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,8 @@ class Variables:
         code_of = {level.casefold(): code for code, level in enumerate(levels)}
         code_of |= {level: code for code, level in enumerate(levels)}
         codes = np.array([code_of.get(level, code_of.get(level.casefold(), -1)) for level in factor.levels], int)
-        if (unseen := codes[factor.codes] < 0).any():
+        unseen = np.asarray(codes[factor.codes] < 0)
+        if unseen.any():
             level = factor.levels[factor.codes[unseen.argmax()]]
             known = ", ".join(levels[:12]) + ", ..." * (len(levels) > 12)
             hint = did_you_mean(level, levels)

@@ -59,8 +59,8 @@ def _coefficients(core: Core) -> list[str]:
             )
         elif part == 1:
             found.append(
-                f"The zero part is at a boundary (separation): in some rows the chance of {_a_zero(core)} is 0 or 1, so "
-                f"{terms} cannot be estimated."
+                f"The zero part is at a boundary (separation): in some rows the chance of {_a_zero(core)} is 0 or 1, "
+                f"so {terms} cannot be estimated."
             )
         elif core.estimates.unidentified[-1] and [names[index] for index in loose] == [INTERCEPT]:
             found.append("At that boundary the intercept of the count part cannot be estimated; its ratios can.")

@@ -75,7 +75,7 @@ def components_of(sample: Sample) -> list[Component]:
         among_positive = orthonormal(np.ascontiguousarray(sample.parts[0].fixed.values[:, positive]))
         return [
             _component(sample, family.density, outcome[positive], (0,), [among_positive], positive),
-            _component(sample, BINOMIAL, 1.0 - positive, (1,), bases[1:]),
+            _component(sample, BINOMIAL, (~positive).astype(float), (1,), bases[1:]),
         ]
     if family.density.gaussian:
         return [_gaussian_component(sample, bases[0])]

@@ -50,14 +50,14 @@ def _add_effects(
 
 
 def discrepancies(model: Simulator, outcome: Floats, predictors: Floats) -> Floats:
-    """The mean squared Pearson residual, the excess of zeros in standard deviations, and the outliers' weight and number."""
+    """The mean squared Pearson residual, the excess of zeros in SDs, and the outliers' weight and number."""
     distribution, dispersion, trials = model.family.distribution, model.dispersion, model.trials
     through = expit(-predictors[1]) if model.family.zeros else np.ones(len(outcome))
     mean = distribution.mean(predictors[0], dispersion, trials)
     variance = through * (distribution.variance(predictors[0], dispersion, trials) + (1 - through) * mean**2)
     pearson = (outcome - through * mean) / np.sqrt(np.maximum(variance, 1e-12))
     zero = 1 - through + through * distribution.zero(predictors[0], dispersion, trials)
-    excess = (np.count_nonzero(outcome == 0) - zero.sum()) / np.sqrt(max(zero @ (1 - zero), 1e-12))
+    excess = (np.count_nonzero(outcome == 0) - zero.sum()) / np.sqrt(max(float(zero @ (1 - zero)), 1e-12))
 
     # Tail probabilities are slow, and only rows this far out can have a small one.
     far = np.flatnonzero(np.abs(pearson) > 2.0)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class TermLayout:
 
 @dataclass(frozen=True)
 class Estimates:
-    """The vector holds each part's coefficients, each random term's square root of its covariance, and the dispersion."""
+    """The vector holds each part's coefficients, each random term's covariance root, and the dispersion."""
 
     names: tuple[tuple[str, ...], ...]
     """Of the coefficients, by part."""
@@ -43,7 +44,7 @@ class Estimates:
     @cached_property
     def root_slices(self) -> list[slice]:
         ends = np.cumsum([self.n_coefficients, *(len(term.names) ** 2 for term in self.terms)]).tolist()
-        return [slice(begin, end) for begin, end in zip(ends, ends[1:], strict=False)]
+        return [slice(begin, end) for begin, end in pairwise(ends)]
 
     def root(self, term: int) -> Floats:
         size = len(self.terms[term].names)

@@ -125,7 +125,7 @@ def linearise(core: Core, quantity: Quantity, centre: Floats, variance: Floats) 
 def _with_slopes(
     function: Callable[[Floats, Floats], Floats], centre: Floats, variance: Floats, unit: float = 1.0
 ) -> tuple[Floats, Floats, Floats]:
-    """An average over a normal obeys the heat equation: its slope in the variance is half its curvature in the centre."""
+    """A normal average obeys the heat equation: its slope in the variance is half its curvature in the centre."""
     step = 1e-3 * unit
     low, value, high = (function(centre + shift, variance) for shift in (-step, 0.0, step))
     return value, (high - low) / (2 * step), (high + low - 2 * value) / (2 * step * step)
@@ -135,8 +135,8 @@ def gradients(core: Core, rows: Rows, slopes: Linearised) -> tuple[Floats, Float
     """(parameters, rows): derivatives in the estimates; and (rows,): the variance that known groups' effects add."""
     estimates = core.estimates
     gradient = np.zeros((len(estimates.vector), len(rows)))
-    for number, part in enumerate(rows.parts):
-        gradient[estimates.coefficient_slice(number)] = part.fixed.values * slopes.by_centre[number]
+    for part, design in enumerate(rows.parts):
+        gradient[estimates.coefficient_slice(part)] = design.fixed.values * slopes.by_centre[part]
     gradient[-1] = slopes.by_dispersion
     reaching = []
     for term, (block, loading) in enumerate(zip(rows.blocks, rows.loadings(estimates), strict=True)):

@@ -22,7 +22,7 @@ def frequency_table(core: Core, sample: Sample) -> pd.DataFrame:
     if len(rows) > _EXACT_UP_TO and isinstance(trials, float):
         step = 1e-3 * (core.estimates.dispersion**0.5 if family.name == "gaussian" else 1.0)
         groups, distinct = pd.factorize(np.rint(centre / step))
-        centre, weights = distinct * step, np.bincount(groups, weights)
+        centre, weights = distinct * step, np.bincount(groups, weights).astype(float)
     tops = _bin_tops(outcome, family.name == "gaussian")
     beyond = [weights @ family.distribution.above(top, centre, core.estimates.dispersion, trials) for top in tops]
     expected = -np.diff([len(rows), *beyond, 0.0])

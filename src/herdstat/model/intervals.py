@@ -80,7 +80,7 @@ def _reported(core: Core, limits: Floats) -> Floats:
     """With the last column turned from the engine's dispersion into the family's, or dropped."""
     if not core.family.dispersion_name:
         return limits[:, :-1]
-    ends = [core.family.reported_dispersion(end) for end in limits[:, -1].tolist()]
+    ends = np.array([core.family.reported_dispersion(end) for end in limits[:, -1].tolist()])
     return np.column_stack([limits[:, :-1], ends[::-1] if core.family.dispersion_name == "theta" else ends])
 
 

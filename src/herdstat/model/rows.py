@@ -1,4 +1,4 @@
-"""Rows placed in a fitted model: their linear predictors, with the effects of known groups and the spread of new ones."""
+"""Rows placed in a fitted model: their predictors, with known groups' effects and the spread of new ones."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

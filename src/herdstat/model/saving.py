@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from herdstat import saved
+from herdstat.arrays import Ints
 from herdstat.formula.variables import Coding
 from herdstat.model.core import Core
 from herdstat.model.effects import Effects
@@ -74,7 +75,7 @@ def _estimates(stored: dict[str, Any]) -> Estimates:
 
 def _effects(stored: dict[str, Any], estimates: Estimates) -> Effects:
     size = sum(term.n_levels * len(term.names) for term in estimates.terms)
-    places = []
+    places: list[Ints] = []
     for term, positions, labels in zip(estimates.terms, stored["places"], stored["labels"], strict=True):
         places.append(np.arange(size)[np.array(positions, np.int64).reshape(term.n_levels, len(term.names))])
         if [len(column) for column in labels] != [term.n_levels] * len(term.group):

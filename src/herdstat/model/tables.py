@@ -38,7 +38,15 @@ def coefficient_rows(core: Core, level: float = 0.95) -> list[Row]:
         p_values = [math.erfc(score / math.sqrt(2)) for score in scores.tolist()]
     named = [(PART_NAMES[part], name) for part, names in enumerate(estimates.names) for name in names]
     return [
-        dict(part=part, term=term, estimate=value, se=se, lower=value - quantile * se, upper=value + quantile * se, p=p)
+        {
+            "part": part,
+            "term": term,
+            "estimate": value,
+            "se": se,
+            "lower": value - quantile * se,
+            "upper": value + quantile * se,
+            "p": p,
+        }
         for (part, term), value, se, p in zip(named, values.tolist(), errors.tolist(), p_values, strict=True)
     ]
 
@@ -55,19 +63,19 @@ def ratio_rows(core: Core, coefficients: list[Row], level: float = 0.95) -> list
         kind = _RATIO_KINDS[family.zeros, row["part"]] if family.is_count else "odds ratio"
         ratio = _exp(row["estimate"]) if math.isfinite(row["se"]) else math.nan
         rows.append(
-            dict(part=row["part"], term=row["term"], kind=kind, ratio=ratio, lower=_exp(row["lower"]))
-            | dict(upper=_exp(row["upper"]), p=row["p"])
+            {"part": row["part"], "term": row["term"], "kind": kind, "ratio": ratio, "lower": _exp(row["lower"])}
+            | {"upper": _exp(row["upper"]), "p": row["p"]}
         )
     z = normal_quantile(level)
     for term, (value, error) in core.description["overall"].items() if family.zeros else ():
         if value is not None and error is not None and abs(value) < 13 and error > 0:
             rows.append(
-                dict(part="overall", term=term, kind="ratio of overall means", ratio=_exp(value))
-                | dict(
-                    lower=_exp(value - z * error),
-                    upper=_exp(value + z * error),
-                    p=math.erfc(abs(value) / error / 2**0.5),
-                )
+                {"part": "overall", "term": term, "kind": "ratio of overall means", "ratio": _exp(value)}
+                | {
+                    "lower": _exp(value - z * error),
+                    "upper": _exp(value + z * error),
+                    "p": math.erfc(abs(value) / error / 2**0.5),
+                }
             )
     return rows
 
@@ -90,8 +98,8 @@ def random_rows(core: Core) -> list[Row]:
                 for earlier in range(index)
             ]
             rows.append(
-                dict(part=PART_NAMES[term.part], group=":".join(term.group), term=name, sd=sds[index])
-                | dict(variance=sds[index] ** 2, levels=term.n_levels, correlations=correlations)
+                {"part": PART_NAMES[term.part], "group": ":".join(term.group), "term": name, "sd": sds[index]}
+                | {"variance": sds[index] ** 2, "levels": term.n_levels, "correlations": correlations}
             )
     return rows
 
@@ -106,9 +114,9 @@ def effect_table(core: Core, level: float = 0.95) -> pd.DataFrame:
         for name, mixing in zip(term.names, root, strict=True):
             effect = core.effects.modes[places] @ mixing
             sd = np.sqrt(np.abs(covariance @ mixing @ mixing))
-            naming = dict(part=PART_NAMES[term.part], group=":".join(term.group), level=labels, term=name)
+            naming = {"part": PART_NAMES[term.part], "group": ":".join(term.group), "level": labels, "term": name}
             tables.append(
-                pd.DataFrame(naming | dict(effect=effect, sd=sd, lower=effect - z * sd, upper=effect + z * sd))
+                pd.DataFrame(naming | {"effect": effect, "sd": sd, "lower": effect - z * sd, "upper": effect + z * sd})
             )
     empty = pd.DataFrame(columns=["part", "group", "level", "term", "effect", "sd", "lower", "upper"])
     return pd.concat(tables, ignore_index=True) if tables else empty

@@ -38,7 +38,7 @@ def fit(result: "Fit") -> Document:
     notes = [
         *result.boundaries,
         *model_notes(core),
-        *filter(None, [result.found_intervals and result.found_intervals.note]),
+        *([result.found_intervals.note] if result.found_intervals and result.found_intervals.note else []),
     ]
     if not result.converged:
         answer = "The fit did not converge, so it gives no usable estimates. Try fewer terms or a simpler family."
@@ -168,8 +168,8 @@ def _check_plots(subject: "Fit | Checks") -> list[Plot]:
         Plot("rootogram", ROOTOGRAM, drawn("model.rootograms", [subject]), (7.0, 3.6)),
         Plot(
             "residuals",
-            "Each row's place among outcomes simulated for it. If the model fits, the points follow the diagonal on the "
-            "left, and the quartile lines on the right lie flat.",
+            "Each row's place among outcomes simulated for it. If the model fits, the points follow the diagonal on "
+            "the left, and the quartile lines on the right lie flat.",
             drawn("model.residuals", subject),
             (7.0, 3.4),
         ),

@@ -3,8 +3,7 @@
 import math
 
 from herdstat.arrays import Floats, Ints
-from herdstat.jit import inlined, lean_kernel
-from herdstat.trajectories.em.folding import inlined_sums
+from herdstat.jit import inlined, inlined_sums, lean_kernel
 from herdstat.trajectories.em.gaps import fill_gaps, fit_scales, invert_gap_block, run_end
 from herdstat.trajectories.em.layout import BLOCK, LOG_DF, LOG_WEIGHT, MEAN, Sample, Scratch, Totals
 from herdstat.trajectories.em.tails import log_minus_digamma
