@@ -43,7 +43,8 @@ def coverage(names, replicates, jobs):
         row = study.summary.iloc[0]
         print(
             f"{name}: coverage {row.coverage:.1%} (least {row.least_coverage:.1%}), width {row.width:.3f}, "
-            f"bias {row.bias:+.3f}, MSE {row.mse:.4f}, {row.failed} failed\n  {study.table['coverage'].round(3).tolist()}",
+            f"bias {row.bias:+.3f}, MSE {row.mse:.4f}, {row.failed} failed\n"
+            f"  {study.table['coverage'].round(3).tolist()}",
             flush=True,
         )
 

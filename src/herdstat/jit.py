@@ -46,7 +46,12 @@ def inlined_sums(function: Function) -> Function:
 
 
 def _folded(function: Function, fastmath: set[str]) -> Function:
-    options = _COMMON | {"fastmath": fastmath, "_nrt": False, "forceinline": True, "no_cpython_wrapper": True}
+    options: dict[str, Any] = _COMMON | {
+        "fastmath": fastmath,
+        "_nrt": False,
+        "forceinline": True,
+        "no_cpython_wrapper": True,
+    }
     return cast(Function, numba.njit(**options)(function))
 
 

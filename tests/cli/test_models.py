@@ -41,7 +41,8 @@ def test_compare_saves_the_best_model_and_predict_uses_it(run):
 
 def test_fit_passes_its_options_on(run):
     printed = run(
-        f"fit eggs.csv '{EGGS}' --family zip --zero '~ age' --multiplier 1 --quadrature 3 --interval profile --check --json"
+        f"fit eggs.csv '{EGGS}' --family zip --zero '~ age' "
+        "--multiplier 1 --quadrature 3 --interval profile --check --json"
     )[1]
     expected = hs.fit(EGGS, "eggs.csv", "zip", zero="~ age", multiplier=1, quadrature=3, interval="profile")
     assert json.loads(printed) == expected.checked().to_dict()
@@ -69,7 +70,8 @@ def test_icc_plan_and_study_give_what_python_gives(run):
         designs=[{"dairy": 3, "pen": [2, 3, 4], "day": 2, "vet": 2}],
         replicates=3,
     )
-    line = f"plan colonies.csv '{COLONIES}' --differ vet --over day --designs 'dairy=3 pen=2,3,4 day=2 vet=2' --replicates 3"
+    line = f"plan colonies.csv '{COLONIES}' --differ vet --over day --replicates 3"
+    line += " --designs 'dairy=3 pen=2,3,4 day=2 vet=2'"
     assert json.loads(run(f"{line} --json")[1]) == planned.to_dict()
     study = hs.icc_study(
         design={"herd": 9, "vet": 3},

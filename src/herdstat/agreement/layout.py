@@ -34,10 +34,10 @@ class Layout:
                 raise HerdstatError(
                     f"The design has no factor '{name}'.{did_you_mean(name, self.rows)} Give its number of levels."
                 )
-        factors = {name: Factor(codes.to_numpy(), range(codes.max() + 1)) for name, codes in self.rows.items()}
+        factors = {name: Factor.of(pd.Categorical(codes)) for name, codes in self.rows.items()}
         size, terms = len(self.rows), []
         for source in truth.sources:
-            grouping = group_by(source.columns, factors)  # type: ignore[arg-type]
+            grouping = group_by(source.columns, factors)
             terms.append(
                 (source.part, grouping.codes, grouping.n_levels, np.full((1, size), math.sqrt(source.variance)))
             )

@@ -122,7 +122,7 @@ def icc_study(
 
     scenarios, experiments = _experiments(options, family, seed)
     found = replicate(experiments, options["replicates"], jobs)
-    rows = [
+    rows: list[dict[str, Any]] = [
         {"scenario": number, **scenario, "estimator": name}
         | _performance(results[:, place], experiment.truth.moments(experiment.differ).correlation)
         for number, (scenario, experiment, results) in enumerate(zip(scenarios, experiments, found, strict=True), 1)

@@ -112,7 +112,7 @@ class Variables:
         code_of = {level.casefold(): code for code, level in enumerate(levels)}
         code_of |= {level: code for code, level in enumerate(levels)}
         codes = np.array([code_of.get(level, code_of.get(level.casefold(), -1)) for level in factor.levels], int)
-        unseen = np.asarray(codes[factor.codes] < 0)
+        unseen: Bools = codes[factor.codes] < 0
         if unseen.any():
             level = factor.levels[factor.codes[unseen.argmax()]]
             known = ", ".join(levels[:12]) + ", ..." * (len(levels) > 12)

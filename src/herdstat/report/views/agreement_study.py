@@ -70,8 +70,8 @@ def study(result: "Study") -> Document:
         plots=plots,
         notes=[f"{name} is {ESTIMATORS[name]}." for name in summary["estimator"]],
         methods=f"Outcomes were simulated from a {result.family} mixed model on the design {result.design}, "
-        f"{result.replicates:,} times in each of {scenarios}, in herdstat {__version__}. Every estimator was applied to "
-        "the same data sets, and compared with the true ICC on the observed scale (Aly et al. 2014).",
+        f"{result.replicates:,} times in each of {scenarios}, in herdstat {__version__}. Every estimator was applied "
+        "to the same data sets, and compared with the true ICC on the observed scale (Aly et al. 2014).",
     )
 
 
