@@ -87,6 +87,11 @@ def _width(result: "Agreement") -> list[str]:
 
 def _family(result: "Agreement") -> str:
     title, failed = result.fit.core.family.title, [test.name for test in result.checks.tests if not test.passed]
+    if any(t.name == "dispersion" and not t.passed and t.observed < t.expected for t in result.checks.tests):
+        return (
+            f"The {title} family does not fit: the measurements agree more closely than independent counts could, as "
+            "when one specimen is counted twice. This ICC is then too low; use the Gaussian family."
+        )
     if failed:
         return f"The {title} family does not fit the data's {listed(failed)}, so this may mislead. Try another family."
     return f"The checks found no sign that the {title} family misfits."

@@ -1,22 +1,18 @@
 """A comparison of count models in words, tables and figures."""
 
-from typing import TYPE_CHECKING
-
 import pandas as pd
 
+from herdstat.counts.compare import CRITERIA, Comparison
 from herdstat.report.document import Document, Plot, Table, drawn
 from herdstat.report.views import model
 from herdstat.report.views.model_words import model_methods, model_notes, rows_and_groups
 from herdstat.report.wording import listed, percent
 
-if TYPE_CHECKING:
-    from herdstat.counts.compare import Comparison
-
 # Differences in a criterion, as Chipeta et al. (2014) read them.
 _INDISTINGUISHABLE, _CLEAR = 4.0, 10.0
 
 
-def comparison(result: "Comparison") -> Document:
+def comparison(result: Comparison) -> Document:
     best, name = result.best, result.criterion.upper()
     failures = [f"The {family} model failed and is not ranked: {reason}" for family, reason in result.failures]
     at_boundary = [fit.family for fit in result.ranked[1:] if fit.boundaries]
@@ -40,7 +36,7 @@ def comparison(result: "Comparison") -> Document:
     )
 
 
-def _choice(result: "Comparison") -> str:
+def _choice(result: Comparison) -> str:
     best, name = result.best, result.criterion.upper()
     text = f"Use the {best.core.family.title} model ({best.family})."
     gaps = {fit.family: getattr(fit, result.criterion) - getattr(best, result.criterion) for fit in result.ranked[1:]}
@@ -55,14 +51,17 @@ def _choice(result: "Comparison") -> str:
     else:
         close = [family for family, gap in gaps.items() if gap < _INDISTINGUISHABLE]
         text += f" It does not win clearly: {lead}, and a gap under 4 leaves {listed(close)} in the running."
-    for other in ("aic", "bic", "caic"):
-        favourite = min(result.ranked, key=lambda fit, other=other: round(getattr(fit, other), 4))  # type: ignore[misc]
-        if favourite is not best:
-            text += f" {other.upper()} would choose {favourite.family}."
+    dissent: dict[str, list[str]] = {}
+    for other in CRITERIA:
+        scores = [round(getattr(fit, other), 4) for fit in result.ranked]
+        dissent.setdefault(result.ranked[scores.index(min(scores))].family, []).append(other.upper())
+    text += "".join(
+        f" {listed(names)} would choose {family}." for family, names in dissent.items() if family != best.family
+    )
     return f"{text} All were fitted to the same {rows_and_groups(best.core)}."
 
 
-def _ranking(result: "Comparison") -> Table:
+def _ranking(result: Comparison) -> Table:
     table = result.table
     columns = {
         "Model": table["family"].where(table["converged"], table["family"] + " (failed)"),
