@@ -1,9 +1,20 @@
 """Count models, agreement, risk and trajectory clusters for animals in pens, herds and villages."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from herdstat.errors import HerdstatError
+
+if TYPE_CHECKING:
+    from herdstat.agreement.icc import icc
+    from herdstat.agreement.plan import plan
+    from herdstat.agreement.study import icc_study
+    from herdstat.counts.compare import compare
+    from herdstat.examples import example
+    from herdstat.model.fitting import fit
+    from herdstat.risk.fitting import fit_risk
+    from herdstat.saved import load
+    from herdstat.trajectories.cluster import cluster
 
 __version__ = "0.1.0"
 
@@ -20,7 +31,7 @@ _HOMES = {
     "load": "saved",
 }
 
-__all__ = ["HerdstatError", *_HOMES]
+__all__ = ["HerdstatError", "cluster", "compare", "example", "fit", "fit_risk", "icc", "icc_study", "load", "plan"]
 
 
 def __getattr__(name: str) -> Any:

@@ -25,9 +25,10 @@ class Conditional:
     """H⁻¹ at (rows, columns), in that order, for the pairs of effects that share a data row."""
 
 
-def at_mode(problem: Problem, parameters: Floats) -> Likelihood:
+def at_mode(problem: Problem, parameters: Floats, start: Floats | None = None) -> Likelihood:
     likelihood = Likelihood(problem, free_fixed=True)
     likelihood.place(parameters)
+    likelihood.space.u[:] = 0.0 if start is None else start
     if not likelihood.mode.find(0, TIGHT):
         raise FitError("The groups' own effects could not be found, because the fit did not converge.")
     return likelihood
@@ -43,7 +44,7 @@ def places_of(likelihood: Likelihood) -> list[Ints]:
 
 
 def conditional_distribution(solution: Solution) -> Conditional:
-    likelihood = at_mode(solution.problem, solution.parameters)
+    likelihood = at_mode(solution.problem, solution.parameters, solution.modes)
     space, mode = likelihood.space, likelihood.mode
     pattern, n_effects, n_fixed = space.pattern, space.n_effects, space.n_fixed
     mode.sweep(True, n_fixed)

@@ -31,7 +31,9 @@ class Solution:
     loglik: float
     converged: bool
     points: int
-    points_suffice: bool = True
+    points_suffice: bool
+    modes: Floats | None
+    """The random effects there, to start from: a zero-inflated group can have more than one mode."""
 
 
 def reach_of(problem: Problem) -> Floats:
@@ -189,9 +191,9 @@ def _solution(
     if implicit:
         parameters, covariance, directions = _with_implicit(likelihood, point, step, covariance, directions, trail)
     loglik = point.value + 0.5 * step @ point.gradient
-    reml = likelihood.integrated > 0
+    reml, modes = likelihood.integrated > 0, likelihood.space.u.copy()
     return Solution(
-        problem, reml, parameters, covariance, directions, loglik, converged, likelihood.points, points_suffice
+        problem, reml, parameters, covariance, directions, loglik, converged, likelihood.points, points_suffice, modes
     )
 
 

@@ -49,6 +49,7 @@ class _Surface:
     def __init__(self, solution: Solution) -> None:
         free_fixed = not solution.reml
         self.likelihood = Likelihood(solution.problem, solution.reml, solution.points, free_fixed)
+        self.likelihood.space.u[:] = 0.0 if solution.modes is None else solution.modes
         self._implicit = implicit = self.likelihood.implicit
         self._centre = solution.parameters[:implicit]
         self._precision = positive_inverse(solution.covariance[:implicit, :implicit])
@@ -111,7 +112,8 @@ class Profile:
             if start := self._along(lever, target, sign, best):
                 other = self._search(target, sign, *start, spread, _STEEP_WALL)
                 best = other if sign * other.value > sign * best.value or math.isnan(best.value) else best
-        return best
+        # On a surface as rough as this, a limit on the wrong side of the estimate is no limit at all.
+        return Limit(math.nan, x) if sign * (best.value - target(self.top.x)[0]) < -1e-3 * spread else best
 
     def _along(self, lever: int, target: Target, sign: float, best: Limit) -> tuple[Floats, float, Floats] | None:
         """A start with this one standard deviation raised as far as it can go, if that promises another branch."""

@@ -9,7 +9,7 @@ from herdstat.engine.optimiser import climb
 from herdstat.engine.starting import start
 
 _GAIN = 1e-3  # with one more step, about a hundredth of a standard error
-_NEAR_ZERO = 0.02
+_NEAR_ZERO = 0.2  # standard errors
 
 
 class Refitter:
@@ -30,9 +30,9 @@ class Refitter:
         if not (converged and np.isfinite(point.value)) or (inverse.diagonal() * self._reach**2).max(initial=0) > 400:
             return None
         # Near zero the likelihood is a parabola about zero, so a slope that leads outwards shows a saddle.
-        near_zero = self._vanishing & (np.abs(point.x) < _NEAR_ZERO)
-        if (point.gradient[near_zero] * point.x[near_zero] > 0.5 * point.x[near_zero] ** 2).any():
-            return None
         step = inverse @ point.gradient
+        near_zero = self._vanishing & (point.x**2 < _NEAR_ZERO**2 * inverse.diagonal())
+        if (near_zero & (point.gradient * inverse.diagonal() * point.x > 0.2 * point.x**2)).any():
+            return None
         x = snapped(point.x + step, 10 * inverse, self._vanishing)
         return likelihood.completed(x), point.value + 0.5 * float(step @ point.gradient)

@@ -144,4 +144,7 @@ def _embedded(problem: Problem, smaller: Solution) -> Solution:
         parameters[zero_part] = constant_predictor(problem.fixed[1], NO_EXTRA_ZEROS)
         unidentified = np.vstack([unidentified, np.eye(len(names))[zero_part]])
     covariance = into.T @ smaller.covariance @ into
-    return replace(smaller, problem=problem, parameters=parameters, covariance=covariance, unidentified=unidentified)
+    modes = smaller.modes if len(smaller.problem.terms) == len(problem.terms) else None
+    return replace(
+        smaller, modes=modes, problem=problem, parameters=parameters, covariance=covariance, unidentified=unidentified
+    )

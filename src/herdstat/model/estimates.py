@@ -13,6 +13,8 @@ from herdstat.formula.scaling import involved
 from herdstat.model.components import Component
 from herdstat.model.sample import Sample
 
+_BOUNDLESS_SD = 25.0  # on the log or logit scale: the groups are all or nothing
+
 
 @dataclass(frozen=True)
 class TermLayout:
@@ -104,6 +106,9 @@ def estimates_of(sample: Sample, components: list[Component], solutions: list[So
             loose = np.abs(solution.unidentified).max(axis=0, initial=0.0) > 0.05
             loose[: component.problem.n_fixed] = False
             unidentified |= jacobian[:, loose].any(axis=1)
+        if not component.problem.density.gaussian:
+            roots = slice(component.problem.n_fixed, len(solution.parameters) - component.problem.density.dispersed)
+            unidentified |= jacobian[:, roots][:, np.abs(solution.parameters[roots]) > _BOUNDLESS_SD].any(axis=1)
         first += n_fixed
     if not all(solution.converged for solution in solutions):
         covariance[:] = math.nan

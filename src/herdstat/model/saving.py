@@ -1,6 +1,7 @@
 """A fit as JSON and back."""
 
 from dataclasses import asdict, fields
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -53,8 +54,8 @@ def restore(payload: dict[str, Any]) -> Fit:
         payload["event"],
         estimates,
         Summary(**payload["summary"]),
-        lambda: effects,
-        lambda _: description,
+        partial(_known, effects),
+        partial(_known, description),
     )
     intervals, origin = payload["intervals"], payload["origin"]
     return Fit(
@@ -63,6 +64,11 @@ def restore(payload: dict[str, Any]) -> Fit:
         estimation=None,
         found_intervals=intervals and Intervals(**intervals | {"limits": np.array(intervals["limits"], float)}),
     )
+
+
+def _known(value: Any, *_: object) -> Any:
+    """In place of a lambda, so that a loaded model can be pickled."""
+    return value
 
 
 def _estimates(stored: dict[str, Any]) -> Estimates:

@@ -2,9 +2,13 @@
 
 from collections.abc import Collection
 
+import numpy as np
+
 from herdstat import __version__
 from herdstat.model.core import Core
 from herdstat.report.wording import listed, plural
+
+_ROUGH_SD = 3.0
 
 
 def rows_and_groups(core: Core) -> str:
@@ -44,6 +48,13 @@ def _crossings(core: Core, known: Collection[str]) -> list[str]:
 def model_notes(core: Core, crossing: Collection[str] = ()) -> list[str]:
     """`crossing` are factors that are known to cross the others."""
     notes = _crossings(core, crossing)
+    intercepts = [number for number, term in enumerate(core.estimates.terms) if term.names[0] == "(Intercept)"]
+    is_laplace = core.summary.points == 1 and core.family.name != "gaussian"
+    if is_laplace and any(np.linalg.norm(core.estimates.root(number)[0]) > _ROUGH_SD for number in intercepts):
+        notes.append(
+            "With groups that differ this much the Laplace approximation is rough, and may overstate their SD. If the "
+            "model can do with one grouping factor, quadrature will give an exact answer."
+        )
     if not core.summary.points_suffice:
         notes.append(
             f"The likelihood was still changing at {core.summary.points} quadrature points, the most that are tried, "
