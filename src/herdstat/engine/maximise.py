@@ -70,7 +70,9 @@ def maximise(likelihood: Likelihood, point: Point, inverse: Floats, choose_point
 
     def recorded(free: Floats, tolerance: float) -> tuple[float, Floats]:
         outcome = likelihood(free, tolerance)
-        trail.append(likelihood.completed(free))
+        trail.append(
+            likelihood.completed(free) if math.isfinite(outcome[0]) else np.full(likelihood.n_parameters, np.nan)
+        )
         return outcome
 
     if choose_points:
@@ -94,6 +96,9 @@ def maximise(likelihood: Likelihood, point: Point, inverse: Floats, choose_point
         point = _polished(likelihood, point, inverse, vanishing)
         trail[:] = [likelihood.completed(point.x)]
         information = _information(likelihood, recorded, point, inverse)
+        if not math.isfinite(point.value + np.sum(trail)):
+            trail.clear()
+            break
         inverse = positive_inverse(information, 1e-6)
         if escaped := _escape(likelihood, point, information):
             point, inverse = escaped, positive_inverse(information, 0.01)
@@ -119,7 +124,10 @@ def _add_points(likelihood: Likelihood, point: Point, inverse: Floats) -> tuple[
         likelihood.use_points(points)
         other = Point(point.x, *likelihood(point.x, 1e-6))
         change = other.gradient - point.gradient
-        agree = before > 1 and abs(other.value - point.value) < allowed and change @ inverse @ change < 1e-6
+        # The rung below the top has a larger error than the top, so it need only agree to the digits printed.
+        slack = 10 if points < before else 1
+        moved = math.sqrt(abs(change @ inverse @ change))
+        agree = before > 1 and abs(other.value - point.value) < slack * allowed and moved < slack * 1e-3
         if agree or points < before:
             likelihood.use_points(before)
             return point, bool(agree)

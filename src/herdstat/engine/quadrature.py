@@ -68,7 +68,7 @@ class Quadrature:
         if size == 2:
             below, second = factor[start[::2] + 1], factor[start[1::2]]
             new_below = below * first * spread[0, 0]
-            spread[1, 1] = (second**2 + below**2 - new_below**2 + self._floor) ** -0.5
+            spread[1, 1] = (second**2 + self._floor * (1 + (below * spread[0, 0]) ** 2)) ** -0.5
             spread[0, 1] = -new_below * spread[0, 0] * spread[1, 1]
         return spread
 

@@ -11,6 +11,8 @@ from herdstat.model.estimates import Estimates, estimates_of
 from herdstat.model.identifiability import points_for, require_distinct_effects
 from herdstat.model.sample import Sample
 
+_NO_RESIDUAL = -13.0  # the log of the residual SD over the outcome's
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -43,6 +45,11 @@ def estimate(sample: Sample, search: Search | None = None) -> Estimation:
     # REML integrates the coefficients of the mean part alone.
     searches = [search or Search(reml and component.parts[0] == 0, points) for component in components]
     solutions = [search.solve(component.problem) for search, component in zip(searches, components, strict=True)]
+    if components[0].problem.density.gaussian and solutions[0].parameters[-1] < _NO_RESIDUAL:
+        raise FitError(
+            f"Within groups, the model gives '{sample.specification.outcome_name}' exactly, so the residual SD is zero "
+            "and there is no likelihood to maximise. If repeated rows are copies, keep one of each."
+        )
     if reml and not solutions[0].converged:
         _require_finite_coefficients(estimate(sample.by_ml()))
     pairs = list(zip(components, solutions, strict=True))
