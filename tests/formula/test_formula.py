@@ -96,7 +96,7 @@ def test_a_formula_runs_no_code(term, tmp_path):
         ("y ~ " + "*".join(f"a{i}" for i in range(40)), "expands"),
         ("y ~ (" + "+".join(f"a{i}" for i in range(60)) + ")^6", "expands"),
         ("y ~ " + "x + " * 5000 + "x", "limit"),
-        ("y ~ C(x) * C(grams)", "limits"),
+        ("y ~ C(x) * C(grams)", "limit is 1,000"),
         ("y ~ poly(x, 1e9)", "whole number"),
         ("y ~ x + 1|herd", "own brackets"),
         ("y ~ lgo(x)", "Did you mean 'log'"),

@@ -65,6 +65,12 @@ def fill(work: Floats, out: int, value: float) -> None:
 
 
 @lean_kernel
+def clear(values: Floats) -> None:
+    for i in range(len(values)):
+        values[i] = 0.0
+
+
+@lean_kernel
 def copy_in(work: Floats, out: int, source: Floats) -> None:
     for i in range(len(source)):
         work[out, i] = source[i]
@@ -132,8 +138,7 @@ def load(model: Model, work: Floats, low: int, high: int, refresh: bool, joint: 
     for part in range(len(model.baseline)):
         baseline = model.baseline[part, low:high]
         if refresh:
-            for i in range(size):
-                baseline[i] = 0.0
+            clear(baseline)
             if len(model.offset):
                 add_scaled(baseline, 1.0, model.offset[part, low:high])
             for c in range(len(model.x)):

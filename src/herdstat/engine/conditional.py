@@ -7,8 +7,8 @@ import numpy as np
 from herdstat.arrays import Floats, Ints
 from herdstat.engine import cholesky
 from herdstat.engine.likelihood import TIGHT, Likelihood
-from herdstat.engine.maximise import Solution
 from herdstat.engine.problem import Problem
+from herdstat.engine.solution import Solution
 from herdstat.errors import FitError
 
 

@@ -17,6 +17,7 @@ from herdstat.engine.chunks import (
     Model,
     add_product,
     add_root_gradient,
+    clear,
     dot_rows,
     fill,
     gather,
@@ -69,8 +70,7 @@ def newton_pass(
     guarded: bool,
 ) -> None:
     """sums = Σℓ, Aᵀℓ′ and −Aᵀℓ″A on the pattern. `guarded` uses |ℓ″| within each part, which is positive definite."""
-    for i in range(len(sums)):
-        sums[i] = 0.0
+    clear(sums)
     vector, matrix = sums[1 : 1 + len(model.effects)], sums[1 + len(model.effects) :]
     n_random = len(model.effect)
     n_slots = n_random + joint
@@ -118,8 +118,7 @@ def leverage_pass(
 
     With leverages h = aᵀSa, sums = (direct·ℓ_φ + ½ hℓ″_φ summed, [A X]ᵀ(direct·ℓ′ + ½ hℓ‴), the derivative in Λ).
     """
-    for i in range(len(sums)):
-        sums[i] = 0.0
+    clear(sums)
     vector, by_root = sums[1 : 1 + len(model.effects)], sums[1 + len(model.effects) :]
     n_random, n_parts = len(model.effect), len(model.baseline)
     n_slots = n_random + joint
@@ -187,8 +186,7 @@ def mode_shift_pass(
 
     With s = Av, sums = (Σ sℓ′_φ, Xᵀℓ″s, the derivative in Λ).
     """
-    for i in range(len(sums)):
-        sums[i] = 0.0
+    clear(sums)
     vector, by_root = sums[1 : 1 + len(model.effects)], sums[1 + len(model.effects) :]
     n_random, n_parts, n_effects = len(model.effect), len(model.baseline), len(model.effects) - len(model.x)
     shift = FREE

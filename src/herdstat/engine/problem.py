@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
+from herdstat.arrays import Bools, Floats, Ints
 from herdstat.families.densities import Density
 
 
@@ -47,13 +47,28 @@ class Problem:
     def parameter_names(self) -> list[tuple[str, int, int, int]]:
         """The optimiser's vector, entry by entry, named so that nested problems share names.
 
-        ("fixed", part, column, 0), then (factor, term, row, column) for each term's lower-triangular covariance
+        ("fixed", part, column, 0), then ("root", term, row, column) for each term's lower-triangular covariance
         root, then ("dispersion", 0, 0, 0).
         """
         names = [("fixed", part, column, 0) for part, matrix in enumerate(self.fixed) for column in range(len(matrix))]
         for number, term in enumerate(self.terms):
             names += [("root", number, row, column) for row in range(len(term.columns)) for column in range(row + 1)]
         return names + [("dispersion", 0, 0, 0)] * self.density.dispersed
+
+    def reach(self) -> Floats:
+        """How far a unit of each parameter can move a predictor."""
+        fixed = [np.maximum(columns.max(axis=1), -columns.min(axis=1)) for columns in self.fixed]
+        return np.concatenate([*fixed, np.ones(len(self.parameter_names()) - self.n_fixed)])
+
+    def may_vanish(self) -> Bools:
+        """The parameters whose zero is a boundary. The likelihood is even in them, so zero is always stationary."""
+        return np.array(
+            [
+                (kind == "root" and row == column) or (kind == "dispersion" and not self.density.gaussian)
+                for kind, _, row, column in self.parameter_names()
+            ],
+            bool,
+        )
 
     def roots(self, parameters: Floats) -> list[Floats]:
         """Each term's covariance root."""

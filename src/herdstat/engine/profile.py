@@ -18,8 +18,8 @@ import numpy as np
 
 from herdstat.arrays import Floats
 from herdstat.engine.likelihood import TIGHT, Likelihood
-from herdstat.engine.maximise import Solution, may_vanish, reach_of, usable_inverse
 from herdstat.engine.optimiser import Point, climb, positive_inverse
+from herdstat.engine.solution import Solution, usable_inverse
 
 # From all parameters to the function's value and gradient.
 Target = Callable[[Floats], tuple[float, Floats]]
@@ -69,7 +69,7 @@ class Profile:
     def __init__(self, solutions: Sequence[Solution], level: float) -> None:
         self._surfaces = [_Surface(solution) for solution in solutions]
         self._drop = NormalDist().inv_cdf((1 + level) / 2) ** 2 / 2
-        self._reach = np.concatenate([reach_of(solution.problem) for solution in solutions])
+        self._reach = np.concatenate([solution.problem.reach() for solution in solutions])
         ends = np.cumsum([0, *(len(solution.parameters) for solution in solutions)]).tolist()
         self._slices = [slice(begin, end) for begin, end in pairwise(ends)]
         self._inverse = np.zeros((ends[-1], ends[-1]))
@@ -77,7 +77,7 @@ class Profile:
             self._inverse[own, own] = usable_inverse(solution)
         x = np.concatenate([solution.parameters for solution in solutions])
         self.top = Point(x, *self._likelihood(x, TIGHT))
-        vanishing = np.concatenate([may_vanish(solution.problem) for solution in solutions])
+        vanishing = np.concatenate([solution.problem.may_vanish() for solution in solutions])
         self._nudges = np.minimum(0.3, 0.4 * np.sqrt(self._inverse.diagonal())) * vanishing
         self._levers = [
             own.start + index

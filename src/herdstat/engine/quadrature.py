@@ -21,6 +21,7 @@ from herdstat.engine.chunks import (
     Model,
     add_product,
     add_root_gradient,
+    clear,
     dot_rows,
     fill,
     gather,
@@ -145,8 +146,7 @@ def _density_pass(
     nodes: Floats,
 ) -> None:
     """The block of `sums`, as (nodes, effects), gets each level's Σℓ at each node, under the level's first effect."""
-    for i in range(len(sums)):
-        sums[i] = 0.0
+    clear(sums)
     for low in range(begin, end, CHUNK):
         high = min(low + CHUNK, end)
         _load_reach(model, work, low, high, spread)
@@ -171,8 +171,7 @@ def _score_pass(
     weights: Floats,
 ) -> None:
     """Posterior means: sums = (Σℓ_φ, [A X]ᵀℓ′, the derivative in Λ followed by Aᵀℓ′z_c for each coordinate c)."""
-    for i in range(len(sums)):
-        sums[i] = 0.0
+    clear(sums)
     vector, block = sums[1 : 1 + len(model.effects)], sums[1 + len(model.effects) :]
     n_parts, dimensions = len(model.baseline), len(spread)
     for low in range(begin, end, CHUNK):

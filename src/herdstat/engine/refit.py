@@ -4,8 +4,9 @@ import numpy as np
 
 from herdstat.arrays import Floats
 from herdstat.engine.likelihood import Likelihood
-from herdstat.engine.maximise import Solution, may_vanish, reach_of, snapped
+from herdstat.engine.maximise import snapped
 from herdstat.engine.optimiser import climb
+from herdstat.engine.solution import Solution
 from herdstat.engine.starting import start
 
 _GAIN = 1e-3  # with one more step, about a hundredth of a standard error
@@ -17,9 +18,9 @@ class Refitter:
         problem = solution.problem
         self._likelihood = Likelihood(problem, solution.reml, solution.points)
         implicit = self._likelihood.implicit
-        vanishing = may_vanish(problem)
+        vanishing = problem.may_vanish()
         self._guess = np.where(vanishing, np.maximum(np.abs(solution.parameters), 0.3), solution.parameters)
-        self._reach, self._vanishing = reach_of(problem)[implicit:], vanishing[implicit:]
+        self._reach, self._vanishing = problem.reach()[implicit:], vanishing[implicit:]
 
     def __call__(self, outcome: Floats) -> tuple[Floats, float] | None:
         """Parameters and log-likelihood, without standard errors; None where this quick way cannot vouch for them."""

@@ -7,9 +7,10 @@ import numpy as np
 
 from herdstat.arrays import Floats
 from herdstat.engine.likelihood import Likelihood
-from herdstat.engine.maximise import Solution, maximise, may_vanish, reach_of, usable_inverse
+from herdstat.engine.maximise import maximise
 from herdstat.engine.optimiser import Point, climb
 from herdstat.engine.problem import Problem
+from herdstat.engine.solution import Solution, usable_inverse
 from herdstat.engine.starting import constant_predictor, first_guess, start
 from herdstat.families.densities import Density
 
@@ -62,7 +63,7 @@ class Search:
             not _inflation_is_clear(best) or (density.without_inflation, mixed) in self._found
         ):
             rivals.append(problem.without_inflation())
-        variances = (clear & may_vanish(problem))[: len(clear) - density.dispersed]
+        variances = (clear & problem.may_vanish())[: len(clear) - density.dispersed]
         if mixed and not variances.any():
             rivals.append(replace(problem, terms=()))
         return rivals
@@ -78,7 +79,7 @@ class Search:
         if choose:
             likelihood.use_points(min(likelihood.points, 15))
         point, inverse = start(likelihood, guess)
-        point, inverse, _ = climb(likelihood, point, inverse, reach_of(best.problem)[likelihood.implicit :], 1e-3)
+        point, inverse, _ = climb(likelihood, point, inverse, best.problem.reach()[likelihood.implicit :], 1e-3)
         if best.converged and point.value < best.loglik + _WORTHWHILE:
             return best
         other = self._maximise(likelihood, point, inverse, choose)

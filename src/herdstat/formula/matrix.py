@@ -1,12 +1,11 @@
-"""Design matrices, by formulaic, from variables that are already evaluated."""
+"""Design matrices. formulaic says which columns each term needs, and they are multiplied out here."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
-from itertools import product
+from functools import lru_cache
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from formulaic import FactorValues, ModelSpec
@@ -21,7 +20,7 @@ INTERCEPT = "(Intercept)"
 MOST_COLUMNS = 1_000
 MOST_CELLS = 1_000_000_000
 
-_COLUMN = re.compile(r"v(\d+)(?:\[(\d+)\])?")
+_COLUMN = re.compile(r"v(\d+)\[(\d+)\]")
 
 
 @dataclass(frozen=True)
@@ -33,61 +32,69 @@ class Matrix:
     """For each column, the text of the variables that it multiplies."""
 
 
+class _Shape(NamedTuple):
+    is_factor: bool
+    width: int
+
+
 def build_matrix(terms: Terms, variables: Variables) -> Matrix:
     n_rows = len(variables.rows)
-    if not terms.variables:
-        size = len(terms.algebra)
-        return Matrix(np.ones((size, n_rows)), (INTERCEPT,) * size, ((),) * size)
     values = [variables.evaluate(variable) for variable in terms.variables]
-    _refuse_if_huge(terms, values, n_rows)
-    data = {f"v{index}": _for_formulaic(value) for index, value in enumerate(values)}
-    built = _ArrayMaterializer(data, n_rows=n_rows).get_model_matrix(ModelSpec(terms.algebra, na_action="ignore"))
-    names, parts = [], []
-    for column in built.model_spec.column_names:
-        found = [(int(index), field) for index, field in _COLUMN.findall(column)]
-        names.append(":".join(_name(terms.variables[index].text, values[index], field) for index, field in found))
-        parts.append(tuple(terms.variables[index].text for index, _ in found))
-    return Matrix(built.__wrapped__, tuple(name or INTERCEPT for name in names), tuple(parts))
-
-
-def _name(text: str, value: Factor | Floats, field: str) -> str:
-    if not field:
-        return text
-    return f"{text}[{value.levels[int(field)] if isinstance(value, Factor) else int(field) + 1}]"
-
-
-def _for_formulaic(value: Factor | Floats) -> Any:
-    if isinstance(value, Factor):
-        return FactorValues(value, kind="categorical", spans_intercept=True)
-    return FactorValues(dict(enumerate(value)) if value.ndim == 2 else value, kind="numerical")
-
-
-def _refuse_if_huge(terms: Terms, values: list[Factor | Floats], n_rows: int) -> None:
-    widths = [len(value.levels) if isinstance(value, Factor) else len(np.atleast_2d(value)) for value in values]
-    size = sum(prod(widths[int(f.expr[1:])] for f in term.factors if term.degree) for term in terms.algebra)
-    if size > MOST_COLUMNS or size * n_rows > MOST_CELLS:
-        widest = int(np.argmax(widths))
+    shapes = tuple(
+        _Shape(True, len(value.levels)) if isinstance(value, Factor) else _Shape(False, len(np.atleast_2d(value)))
+        for value in values
+    )
+    recipes = _recipes(terms, shapes)
+    if len(recipes) * n_rows > MOST_CELLS:
         raise FormulaError(
-            f"The fixed terms make about {size:,} columns on {n_rows:,} rows; the limits are {MOST_COLUMNS:,} columns "
-            f"and {MOST_CELLS:,} cells. The widest is '{terms.variables[widest].text}', with {widths[widest]:,}. "
-            "A factor with many levels belongs in a random term, such as (1|herd)."
+            f"The fixed terms make {len(recipes):,} columns on {n_rows:,} rows; the limit is {MOST_CELLS:,} cells. "
+            "Use fewer terms."
         )
+    matrix, names = np.ones((len(recipes), n_rows)), []
+    for column, recipe in zip(matrix, recipes, strict=True):
+        labels = []
+        for index, field in recipe:
+            value, text = values[index], terms.variables[index].text
+            if isinstance(value, Factor):
+                column *= value.codes == field
+                labels.append(f"{text}[{value.levels[field]}]")
+            else:
+                column *= value[field] if value.ndim == 2 else value
+                labels.append(f"{text}[{field + 1}]" if value.ndim == 2 else text)
+        names.append(":".join(labels) or INTERCEPT)
+    return Matrix(matrix, tuple(names), tuple(tuple(terms.variables[i].text for i, _ in recipe) for recipe in recipes))
 
 
-class _ArrayMaterializer(FormulaMaterializer):
-    """formulaic decides which columns each term needs; this computes them without going through pandas."""
+@lru_cache(maxsize=256)
+def _recipes(terms: Terms, shapes: tuple[_Shape, ...]) -> list[list[tuple[int, int]]]:
+    """For each column, the variables that it multiplies and the level or basis column of each."""
+    size = sum(prod(shapes[int(f.expr[1:])].width for f in term.factors if term.degree) for term in terms.algebra)
+    if size > MOST_COLUMNS:
+        widest = max(range(len(shapes)), key=lambda index: shapes[index].width)
+        raise FormulaError(
+            f"The fixed terms make about {size:,} columns; the limit is {MOST_COLUMNS:,}. The widest is "
+            f"'{terms.variables[widest].text}', with {shapes[widest].width:,}. A factor with many levels belongs in a "
+            "random term, such as (1|herd)."
+        )
+    placeholders = {
+        f"v{index}": FactorValues(shape, kind="categorical", spans_intercept=True)
+        if shape.is_factor
+        else FactorValues(dict.fromkeys(range(shape.width), 1.0), kind="numerical")
+        for index, shape in enumerate(shapes)
+    }
+    built = _WithoutRows(placeholders).get_model_matrix(ModelSpec(terms.algebra, na_action="ignore"))
+    return [[(int(i), int(field)) for i, field in _COLUMN.findall(name)] for name in built.model_spec.column_names]
+
+
+class _WithoutRows(FormulaMaterializer):
+    """Runs formulaic's coding of terms on placeholders, for the names of the columns alone."""
 
     INTERFACE_EXPLICIT_OVERRIDES = False
-    INTERFACE_SKIPPED_NAMES = frozenset({"REGISTER_NAME", "REGISTER_OUTPUTS"})
     REGISTER_NAME = "herdstat"
     REGISTER_OUTPUTS: Sequence[str] = ("numpy",)
 
-    @property
-    def nrows(self) -> int:
-        return self.params["n_rows"]
-
     def _encode_constant(self, value: Any, metadata: Any, encoder_state: Any, spec: Any, drop_rows: Any) -> Any:
-        return np.float64(value)
+        return value
 
     def _encode_numerical(self, values: Any, metadata: Any, encoder_state: Any, spec: Any, drop_rows: Any) -> Any:
         return values
@@ -95,21 +102,8 @@ class _ArrayMaterializer(FormulaMaterializer):
     def _encode_categorical(
         self, values: Any, metadata: Any, encoder_state: Any, spec: Any, drop_rows: Any, reduced_rank: bool = False
     ) -> Any:
-        indicators = {level: values.codes == level for level in range(len(values.levels))}
-        return FactorValues(indicators, kind="categorical", spans_intercept=True, drop_field=0, encoded=True)
-
-    def _get_columns_for_term(self, factors: list[dict[str, Any]], spec: Any, scale: float = 1) -> dict[str, Any]:
-        # As in R, the first factor varies fastest.
-        combinations = (reversed(items) for items in product(*(factor.items() for factor in reversed(factors))))
-        named: list[Mapping[str, Any]] = [dict(items) for items in combinations]
-        return {":".join(items): reduce(np.multiply, map(_unwrapped, items.values())) for items in named}
+        levels = dict.fromkeys(range(values.width), 1.0)
+        return FactorValues(levels, kind="categorical", spans_intercept=True, drop_field=0, encoded=True)
 
     def _combine_columns(self, cols: Sequence[tuple[str, Any]], spec: Any, drop_rows: Any) -> Any:
-        matrix = np.empty((len(cols), self.nrows))
-        for row, (_, values) in zip(matrix, cols, strict=True):
-            row[:] = values
-        return matrix
-
-
-def _unwrapped(values: Any) -> Any:
-    return getattr(values, "__wrapped__", values)
+        return np.empty((0, len(cols)))

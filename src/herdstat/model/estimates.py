@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from herdstat.arrays import Bools, Floats
-from herdstat.engine.maximise import Solution
+from herdstat.engine.solution import Solution
 from herdstat.formula.scaling import involved
 from herdstat.model.components import Component
 from herdstat.model.sample import Sample

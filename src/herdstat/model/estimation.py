@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from herdstat.engine.maximise import Solution
 from herdstat.engine.search import Search, has_no_extra_zeros
+from herdstat.engine.solution import Solution
 from herdstat.errors import FitError
 from herdstat.formula.matrix import INTERCEPT
 from herdstat.model.components import Component, components_of

@@ -2,7 +2,7 @@
 
 from itertools import combinations
 
-from herdstat.engine.maximise import MOST_NODES
+from herdstat.engine.points import MOST_NODES
 from herdstat.errors import FitError, HerdstatError
 from herdstat.formula.matrix import INTERCEPT
 from herdstat.formula.scaling import Basis, involved

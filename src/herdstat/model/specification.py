@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from numbers import Real
 
-from herdstat.engine.maximise import POINTS
+from herdstat.engine.points import POINTS
 from herdstat.errors import HerdstatError, require_whole
 from herdstat.families.catalogue import Family, family_named
 from herdstat.formula.parse import Formula, parse
