@@ -54,9 +54,11 @@ def differentiate(code: int, chunk: Floats, size: int, dispersion: float) -> Non
     elif code == TRUNCATED:
         for i in range(size):
             _store(chunk, i, _truncated(chunk[i], _log_mean(chunk, i), dispersion))
-    else:
+    else:  # two loops, because one long chain of exp and log would leave the processor idle
         for i in range(size):
-            _store_inflated(chunk, i, _negbin(chunk[i], _log_mean(chunk, i), dispersion))
+            _store(chunk, i, _negbin(chunk[i], _log_mean(chunk, i), dispersion))
+        for i in range(size):
+            _store_inflated(chunk, i, _stored(chunk, i))
 
 
 @inlined
@@ -73,6 +75,19 @@ def _store(chunk: Floats, i: int, terms: Terms) -> None:
     chunk[BY_DISPERSION * CHUNK + i] = terms[4]
     chunk[FIRST_BY_DISPERSION * CHUNK + i] = terms[5]
     chunk[SECOND_BY_DISPERSION * CHUNK + i] = terms[6]
+
+
+@inlined
+def _stored(chunk: Floats, i: int) -> Terms:
+    return (
+        chunk[LOG_DENSITY * CHUNK + i],
+        chunk[FIRST * CHUNK + i],
+        chunk[SECOND * CHUNK + i],
+        chunk[THIRD * CHUNK + i],
+        chunk[BY_DISPERSION * CHUNK + i],
+        chunk[FIRST_BY_DISPERSION * CHUNK + i],
+        chunk[SECOND_BY_DISPERSION * CHUNK + i],
+    )
 
 
 @inlined

@@ -97,7 +97,7 @@ class Variables:
         if values.ndim not in (1, 2) or values.shape[-1] != len(self.rows):
             raise DataError(f"{expression.text} does not give one value for each row.")
         if not np.isfinite(values).all():
-            bad, column = ~np.isfinite(np.atleast_2d(values)).all(axis=0), expression.columns[0]
+            bad, column = np.asarray(~np.isfinite(np.atleast_2d(values)).all(axis=0)), expression.columns[0]
             problem = f"{expression.text} is undefined or infinite where {column} is {self.numbers[column][bad][0]:g}"
             raise self.error(column, bad, f"{problem}. Correct the value, or change the formula.")
         return values
