@@ -48,6 +48,34 @@ def test_rising_and_falling_herds_are_two_shapes():
     assert result.membership["cluster"].tolist() == [1] * 18 + [2] * 21
 
 
+FEW_MODELS = {"clusters": range(1, 7), "covariance": ["EEA", "VVA"], "starts": 8}
+
+
+def test_thousands_of_herds_do_not_cut_a_shape_in_two(tmp_path):
+    random, kinds = np.random.default_rng(0), np.arange(3000) % 4
+    shapes = np.array([[2, 1, 0, -1, -2], [-2, 1, 2, 1, -3], [2, -1, -2, -1, 3], [-2, -1, 0, 1, 2]])
+    values = random.lognormal(0, 0.4, (3000, 1)) * shapes[kinds] + 0.45 * random.normal(size=(3000, 5))
+    result = clustered(long(values, np.arange(5)), "shape", **FEW_MODELS)
+    assert result.table["clusters"][0] > 4
+    assert result.n_clusters == 4
+    assert result.converged
+    assert result.agreement({f"H{herd:02}": kind for herd, kind in enumerate(kinds)}).adjusted_rand > 0.95
+    assert "BIC alone would choose" in str(hs.load(result.save(tmp_path / "shapes.json")))
+
+
+def test_the_noisier_slopes_of_herds_with_gaps_are_no_cluster():
+    values = np.random.default_rng(0).normal(size=(4000, 4))
+    values[:800, :2] = np.nan
+    result = clustered(values, "trend", **FEW_MODELS)
+    assert (result.table["clusters"][0], result.n_clusters) == (2, 1)
+
+
+def test_a_rare_cluster_that_stands_apart_is_kept_among_thousands():
+    values = np.random.default_rng(0).normal(size=(8000, 4))
+    values[:24] += 3
+    assert clustered(values, **FEW_MODELS).summary["herds"].tolist() == pytest.approx([7976, 24], abs=2)
+
+
 def test_criteria_are_in_the_users_units():
     values = 1000 + 50 * np.random.default_rng(0).normal(size=(39, 4))
     result = clustered(values, clusters=1, covariance="EEA")

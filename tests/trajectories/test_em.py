@@ -1,5 +1,6 @@
 """The kernels against scipy, scikit-learn and a general optimiser."""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -8,11 +9,11 @@ from scipy import optimize, special, stats
 from sklearn.mixture import GaussianMixture
 
 from herdstat.trajectories.em.layout import MOST_DF
-from herdstat.trajectories.mixture import run_em
+from herdstat.trajectories.mixture import best_of, run_em
 from herdstat.trajectories.models import COVARIANCES, DISTRIBUTIONS, MEANS, Menu, Model
 from herdstat.trajectories.sample import Geometry, arrange, standardised
 from herdstat.trajectories.search import default_starts, search
-from herdstat.trajectories.starts import starting_partitions
+from herdstat.trajectories.starts import replanted, starting_partitions
 
 TIMES = np.array([0.0, 1.0, 3.0, 4.0, 9.0])
 VARIANTS = list(product(COVARIANCES, DISTRIBUTIONS, MEANS))
@@ -146,6 +147,18 @@ def test_the_search_reaches_scikit_learn_and_no_model_ends_below_one_inside_it(s
     for outer, inner in product(fitted, repeat=2):
         if outer.contains(inner) and not fitted[outer].collapsed:
             assert fitted[outer].loglik >= fitted[inner].loglik - 1e-2, (outer, inner)
+
+
+def test_replanting_moves_a_cluster_out_of_a_poor_optimum():
+    random, kinds = np.random.default_rng(0), np.repeat([0, 1, 2], [100, 20, 20])
+    herds = arrange(np.array([[0, 0], [40, 0], [40, 9]])[kinds] + random.normal(size=(140, 2)), Geometry(TIMES[:2]))
+    # Two clusters share the large group, and the third spans both small ones.
+    start = np.where(kinds[herds.rows] > 0, 2, herds.points[:, 0] > 0)
+    climb = partial(run_em, herds, Model(3, "VVA"), steps=200, tolerance=1e-8)
+    stuck, truth = climb(partitions=np.array([start, kinds[herds.rows]]))
+    assert truth.loglik > stuck.loglik + 10
+    moved = best_of(climb(partitions=replanted(herds, stuck.place(herds)[0], 4, 16, random)))
+    assert moved.loglik == pytest.approx(truth.loglik)
 
 
 def test_a_few_herds_in_a_line_are_a_collapse():

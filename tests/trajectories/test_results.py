@@ -63,6 +63,7 @@ def test_profile_against_scipy(result, monkeypatch):
     np.testing.assert_allclose(by_size["mean"], herds.groupby(KINDS)["size"].mean())
     np.testing.assert_allclose(described.table["p"].unique(), expected, atol=0.06)
     assert "'name' was passed over" in str(described)
+    assert result.profile(herds.set_index("herd")["type"]).table["herds"].tolist() == by_type["herds"].tolist()
     monkeypatch.setattr(profile, "_MOST_HERDS_PERMUTED", 0)
     large_sample = result.profile(herds).table["p"].unique()
     assert large_sample[0] == pytest.approx(expected[0])

@@ -13,6 +13,7 @@ from herdstat.trajectories.mixture import Mixture
 from herdstat.trajectories.models import COVARIANCES, DISTRIBUTIONS, MEANS, Menu
 from herdstat.trajectories.sample import Herds
 from herdstat.trajectories.search import Tried, search
+from herdstat.trajectories.surplus import Surplus, without_surplus
 
 MOST_CLUSTERS = 30
 Names = str | Iterable[str] | None
@@ -23,7 +24,8 @@ Counts = int | Iterable[int] | None
 class Choice:
     mixture: Mixture
     tried: list[Tried]
-    evidence: Evidence | None
+    evidence: Evidence | None = None
+    surplus: Surplus | None = None
 
 
 def cluster_counts(clusters: Counts) -> tuple[int, ...] | None:
@@ -82,7 +84,7 @@ def _herds_needed(clusters: int, dim: int) -> int:
 
 
 def choose(herds: Herds, menu: Menu, starts: int, seed: int, jobs: int | None) -> Choice:
-    """The lowest BIC; but one cluster, if that was on the menu and data without clusters often gain as much."""
+    """The lowest BIC without surplus clusters; but one, if it is on the menu and data without any gain as much."""
     tried = search(herds, menu, starts, seed, jobs)
     usable = [entry.mixture for entry in tried if not entry.mixture.collapsed]
     if not usable:
@@ -94,8 +96,11 @@ def choose(herds: Herds, menu: Menu, starts: int, seed: int, jobs: int | None) -
                 else "Check whether one time repeats another, or follows from others exactly."
             )
         )
+    best, surplus = without_surplus(herds, usable)
     single = next((mixture for mixture in usable if mixture.model.clusters == 1), None)
-    if single is None or single is usable[0]:
-        return Choice(usable[0], tried, None)
-    evidence = weigh_evidence(herds, menu, seed, jobs)
-    return Choice(usable[0] if evidence is None or evidence.supports_clusters else single, tried, evidence)
+    if single is None or single is best:
+        return Choice(best, tried, None, surplus)
+    evidence = weigh_evidence(herds, menu, best.model.clusters, seed, jobs)
+    if evidence and not evidence.supports_clusters:
+        return Choice(single, tried, evidence)
+    return Choice(best, tried, evidence, surplus)

@@ -134,6 +134,7 @@ def cluster(
         tried=tuple(_table_row(entry, choice.mixture, len(herds), jacobian) for entry in choice.tried),
         unplaced=screened.left_out,
         evidence=choice.evidence,
+        surplus=choice.surplus,
         stability=resampled_stability(herds, mixture, method, resamples, seed, jobs),
         reading=reading,
     )
@@ -167,7 +168,7 @@ def _fit(herds: Herds, menu: Menu, method: str, starts: int, seed: int, jobs: in
     mixture = fit_kmeans(herds, count, starts, np.random.default_rng([seed, 7]))
     if mixture.collapsed:
         raise FitError(f"There are fewer than {count} different slopes. Ask for fewer clusters.")
-    return replace(guide, mixture=mixture) if guide else Choice(mixture, [Tried(mixture, math.nan)], None)
+    return replace(guide, mixture=mixture) if guide else Choice(mixture, [Tried(mixture, math.nan)])
 
 
 def _table_row(entry: Tried, chosen: Mixture, herds: int, jacobian: float) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,8 +23,9 @@ from herdstat.trajectories.reading.recipe import Recipe
 from herdstat.trajectories.slopes import fit_lines
 from herdstat.trajectories.space import Space
 from herdstat.trajectories.stability import Stability
+from herdstat.trajectories.surplus import Surplus
 
-Covariates = Data | list[str] | tuple[str, ...]
+Covariates: TypeAlias = Data | pd.Series | list[str] | tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -46,6 +47,8 @@ class Clustering(Result):
     unplaced: tuple[tuple[object, str], ...]
     evidence: Evidence | None
     """The test against one cluster, where one was run."""
+    surplus: Surplus | None
+    """The model with a lower BIC, where its further clusters only cut up real ones."""
     stability: Stability | None
     covariates: Profile | None = None
     """The profile that was asked for in the call."""
@@ -141,7 +144,9 @@ class Clustering(Result):
         return place_new(courses, self.space, self.mixture, self.courses.times, self.all_times)
 
     def profile(self, covariates: Covariates, *, sheet: str | int | None = None) -> Profile:
-        """The clusters against covariates: names of columns in the data, or another table with the herds' column."""
+        """The clusters against covariates: names of columns in the data, a table of herds, or a Series by herd."""
+        if isinstance(covariates, pd.Series):
+            covariates = covariates.rename_axis(self.recipe.id).reset_index(name=covariates.name or "covariate")
         is_column = isinstance(covariates, str) and (
             (self.reading is not None and covariates in self.reading.table) or "." not in covariates
         )
@@ -181,6 +186,7 @@ class Clustering(Result):
                 "loglik": self.loglik,
                 "converged": self.converged,
                 "one_cluster_test": self.evidence and {**vars(self.evidence), "p": self.evidence.p},
+                "surplus": self.surplus and vars(self.surplus),
                 "stability": self.stability and vars(self.stability),
                 "summary": self.summary,
                 "means": self.means.to_numpy(),

@@ -12,13 +12,13 @@ from herdstat.trajectories.models import Menu, Model
 from herdstat.trajectories.one_shape import fit_one_shape
 from herdstat.trajectories.sample import Herds, standardised
 from herdstat.trajectories.starts import starting_partitions
+from herdstat.trajectories.surplus import MOST_HERDS
 
 SIMULATIONS = 99
 LEVEL = 0.05
-MOST_HERDS = 500
-"""Beyond this many herds BIC needs no help with slopes and magnitudes, and shapes are tested on a sample."""
 # A short search, the same for the data as for each simulated set, keeps the test both fair and quick.
 _COVARIANCES = ("EEI", "EEA", "EVI", "VVA")
+_FEWEST_COUNTS = 4
 _STARTS = 4
 _STEPS = 9
 
@@ -40,8 +40,8 @@ class Evidence:
         return self.p <= LEVEL
 
 
-def weigh_evidence(herds: Herds, menu: Menu, seed: int, jobs: int | None) -> Evidence | None:
-    """None where the test is not needed."""
+def weigh_evidence(herds: Herds, menu: Menu, proposed: int, seed: int, jobs: int | None) -> Evidence | None:
+    """None where the test is not needed. Only shapes need it beyond `MOST_HERDS`, and take a sample of that size."""
     if len(herds) > MOST_HERDS and not herds.geometry.is_shape:
         return None
     random = np.random.default_rng([seed, 2])
@@ -50,12 +50,13 @@ def weigh_evidence(herds: Herds, menu: Menu, seed: int, jobs: int | None) -> Evi
     if single.collapsed:
         return None
     covariances = tuple(name for name in menu.covariances if name in _COVARIANCES) or menu.covariances
-    menu = Menu(menu.clusters, covariances, means=menu.means[:1] if herds.geometry.is_shape else menu.means)
+    counts = tuple(sorted({*menu.clusters[:_FEWEST_COUNTS], proposed}))
+    menu = Menu(counts, covariances, means=menu.means[:1] if herds.geometry.is_shape else menu.means)
     observed = _gain(herds, menu, random)
     mean, covariance = fit_one_shape(herds) if herds.geometry.is_shape else (single.means[0], single.covariances[0])
     simulate = partial(_simulated_gain, herds, menu, mean, np.linalg.cholesky(covariance).T, seed)
     gains: list[float] = []
-    for batch in (range(24), range(24, 49), range(49, SIMULATIONS)):
+    for batch in (range(19), range(19, 49), range(49, SIMULATIONS)):
         gains += parallel_map(simulate, batch, jobs=jobs, label="Simulating one cluster", threads=True)
         as_large = sum(gain >= observed for gain in gains)
         is_lost = 1 + as_large > LEVEL * (1 + SIMULATIONS)

@@ -16,8 +16,7 @@ def fit_one_shape(herds: Herds) -> tuple[Floats, Floats]:
     in_gap = herds.missing[:, :, None] & herds.missing[:, None, :]
     padding = np.eye(values.shape[1]) * ~herds.missing[:, None, :]
     contrasts_seen = (~herds.missing).sum(axis=1) - 1
-    points = herds.sample.filled @ contrasts.T
-    mean, covariance = points.mean(axis=0), points.var(axis=0).mean() * np.eye(len(contrasts))
+    mean, covariance = herds.points.mean(axis=0), herds.points.var(axis=0).mean() * np.eye(len(contrasts))
     for _ in range(_ROUNDS):
         precision = contrasts.T @ np.linalg.inv(covariance) @ contrasts
         pull = precision @ contrasts.T @ mean

@@ -56,6 +56,11 @@ class Herds:
         return float((self.sample.gaps[self.sample.pattern, 0] == 0).mean())
 
     @cached_property
+    def points(self) -> Floats:
+        """(herds, dim), with a rough guess in the gaps."""
+        return self.sample.filled @ self.geometry.contrasts.T
+
+    @cached_property
     def missing(self) -> np.ndarray:
         by_pattern = np.zeros((len(self.sample.gaps), len(self.geometry.times)), bool)
         for row, gap in zip(by_pattern, self.sample.gaps, strict=True):

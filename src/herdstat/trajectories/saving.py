@@ -23,6 +23,7 @@ from herdstat.trajectories.reading.recipe import Recipe
 from herdstat.trajectories.reading.times import Times
 from herdstat.trajectories.space import WAYS, Space
 from herdstat.trajectories.stability import Stability
+from herdstat.trajectories.surplus import Surplus
 
 
 def save_clustering(result: Clustering, path: PathName) -> Path:
@@ -40,6 +41,7 @@ def save_clustering(result: Clustering, path: PathName) -> Path:
         "tried": result.tried,
         "unplaced": result.unplaced,
         "evidence": result.evidence and asdict(result.evidence),
+        "surplus": result.surplus and asdict(result.surplus),
         "stability": result.stability and asdict(result.stability),
     }
     return saved.save(path, "cluster", payload, inputs=result.origin.inputs)
@@ -70,6 +72,7 @@ def restore(payload: Mapping[str, Any]) -> Clustering:
         tried=tuple(map(dict, payload["tried"])),
         unplaced=tuple((herd, reason) for herd, reason in payload["unplaced"]),
         evidence=payload["evidence"] and Evidence(**payload["evidence"]),
+        surplus=payload["surplus"] and Surplus(**payload["surplus"]),
         stability=payload["stability"] and Stability(**_with_tuples(payload["stability"])),
     )
 

@@ -70,7 +70,7 @@ def _without_rare_times(courses: Courses, by: str, notes: list[str]) -> Courses:
     if visited[rare].sum() > _MOST_VISITS_LOST * visited.sum():
         raise DataError(
             f"Clustering by {by} needs herds to be seen at the same times, but {rare.sum():,} of the {len(rare):,} "
-            f"different times have {max(visited[rare])} or fewer herds. {_COARSER}"
+            f"different times have too few herds ({max(visited[rare])} at most). {_COARSER}"
         )
     if (~rare).sum() > MOST_TIMES:
         raise DataError(f"There are {len(rare):,} different times, and the limit is {MOST_TIMES}. {_COARSER}")

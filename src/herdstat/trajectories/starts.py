@@ -11,7 +11,7 @@ def starting_partitions(herds: Herds, clusters: int, count: int, random: np.rand
     """Up to `count` distinct partitions (·, herds), of several kinds, since no one kind finds every sort of cluster."""
     if clusters == 1:
         return np.zeros((1, len(herds)), np.int64)
-    points = herds.sample.filled @ herds.geometry.contrasts.T
+    points = herds.points
     # Where herds differ mostly in level, plain distances hide clusters that differ in their course.
     whitened = _whitened(points)
     kinds = [(points, 30), (whitened, 30), (points, 0), (whitened, 0)]
@@ -27,6 +27,22 @@ def shaken(labels: Ints, clusters: int, count: int, random: np.random.Generator)
     """Copies (count, herds) of a good partition, in which a tenth to a half of the herds move at random."""
     moves = random.random((count, len(labels))) < random.uniform(0.1, 0.5, (count, 1))
     return np.where(moves, random.integers(clusters, size=moves.shape), labels)
+
+
+def replanted(herds: Herds, memberships: Floats, fewest: int, count: int, random: np.random.Generator) -> Ints:
+    """Copies (count, herds) of a good partition, in which one cluster is dissolved and begins again elsewhere.
+
+    It takes one herd's neighbours: from the fewest that a cluster may have, up to an even share.
+    """
+    points, clusters = _whitened(herds.points), memberships.shape[1]
+    second, first = np.argsort(memberships, axis=1)[:, -2:].T
+    # Small clusters are the cheapest to lose.
+    odds = 1.0 / memberships.sum(axis=0)
+    dissolved = random.choice(clusters, (count, 1), p=odds / odds.sum())
+    sizes = np.geomspace(fewest, max(fewest, len(herds) / clusters), count).astype(int).clip(max=len(herds) - 1)
+    distances = (points**2).sum(axis=1) - 2.0 * points[random.integers(len(herds), size=count)] @ points.T
+    is_near = distances < np.sort(distances, axis=1)[np.arange(count), sizes, None]
+    return np.where(is_near, dissolved, np.where(first == dissolved, second, first))
 
 
 def _whitened(points: Floats) -> Floats:

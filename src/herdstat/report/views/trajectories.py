@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from herdstat import __version__
-from herdstat.report.document import Document, Plot, Table, Verdict
+from herdstat.report.document import Document, Plot, Table, Verdict, drawn
 from herdstat.report.views import trajectory_companions as companions
-from herdstat.report.views.trajectory_companions import drawing, panels_size
+from herdstat.report.views.trajectory_companions import panels_size
 from herdstat.report.wording import listed, number, p_phrase, percent, plural
 from herdstat.trajectories.stability import STABLE
 
@@ -45,11 +45,18 @@ def _answer(result: "Clustering") -> list[str]:
         finding = "show no clear clusters" if was_chosen else "were fitted as one cluster"
         first = f"The {herds}, {seen}, {finding} by {result.by}."
         if result.evidence:
-            first += f" BIC alone would choose {result.tried[0]['clusters']}, but {_simulated(result.evidence)}"
+            proposed = result.tried[0]["clusters"]
+            first += f" BIC alone would choose {proposed}, but {_simulated(result.evidence)}"
+            first += f" To look at them all the same, set clusters to {proposed}."
     else:
         verb = "fall into" if was_chosen else "were split, as asked, into"
         order = "level" if result.by == "magnitude" else "slope"
         first = f"The {herds}, {seen}, {verb} {count} clusters by {result.by}, numbered from the lowest {order} up."
+    if surplus := result.surplus:
+        first += (
+            f" BIC alone would choose {surplus.clusters}, but two of those overlap by {percent(surplus.overlap)}, "
+            "as the pieces of one group do when it is not quite normal."
+        )
     if result.unplaced:
         first += f" {plural(len(result.unplaced), 'other herd')} could not be clustered."
     return [first] if result.converged else ["The fit did not converge, so these clusters are provisional.", first]
@@ -115,14 +122,26 @@ def _plots(result: "Clustering") -> list[Plot]:
     thinned = " Of a large cluster, only a sample is drawn." * (len(result.courses) > 150)
     size = panels_size(result.n_clusters)
     courses = Plot(
-        "courses", f"Each herd's course, and the cluster's mean in bold.{thinned}", drawing("courses", result), size
+        "courses",
+        f"Each herd's course, and the cluster's mean in bold.{thinned}",
+        drawn("trajectories.courses", result),
+        size,
     )
-    trends = Plot("trends", f"Each herd's fitted line, and the slopes.{thinned}", drawing("trends", result), (7.0, 3.6))
+    trends = Plot(
+        "trends", f"Each herd's fitted line, and the slopes.{thinned}", drawn("trajectories.trends", result), (7.0, 3.6)
+    )
     size = panels_size(min(len(result.courses.times), 6))
     plots = [
         *((trends, courses) if result.by == "trend" else (courses, trends)),
-        Plot("means", "The herds' means at each time, or at a few of them.", drawing("herd_means", result), size),
-        Plot("bic", "The lowest BIC of each covariance model that did not collapse.", drawing("bic", result)),
+        Plot(
+            "means",
+            "The herds' means at each time, or at a few of them.",
+            drawn("trajectories.herd_means", result),
+            size,
+        ),
+        Plot(
+            "bic", "The lowest BIC of each covariance model that did not collapse.", drawn("trajectories.bic", result)
+        ),
     ]
     if result.reading and len(result.reading.value) > 2 * np.isfinite(result.courses.values).sum():
         caption = "The animals in a typical herd of the first cluster and of the last. The line joins the medians."
@@ -136,9 +155,11 @@ def _draw_typical_herds(figure: "Figure", result: "Clustering") -> None:
     colour = next((name for name in labelled if name in result.reading.table), None)
     labels, values = result.labels, result.courses.values
     distance = pd.Series(np.nanmean((values - result.means.to_numpy()[labels]) ** 2, axis=1))
-    nearest = distance.groupby(labels).idxmin()
+    # A herd with few visits would be nearest by chance, and has less to show.
+    visits = pd.Series(np.isfinite(values).sum(axis=1))
+    nearest = distance.where(visits == visits.groupby(labels).transform("max")).groupby(labels).idxmin()
     typical = [result.courses.ids[nearest[cluster]] for cluster in sorted({labels.min(), labels.max()})]
-    drawing("boxplots", [result.herd(herd, colour) for herd in typical])(figure)
+    drawn("trajectories.boxplots", [result.herd(herd, colour) for herd in typical])(figure)
 
 
 def _checks(result: "Clustering") -> list[Verdict]:
@@ -206,6 +227,11 @@ def _methods(result: "Clustering") -> str:
         span = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
         what = "The number of clusters" if result.method == "kmeans" else "The model"
         sentences.append(f"{what} was chosen by BIC among {len(result.tried)} mixtures of {span} clusters.")
+    if result.surplus:
+        sentences.append(
+            f"A model of {result.surplus.clusters} clusters had a lower BIC, and was passed over because "
+            f"{percent(result.surplus.overlap)} of one cluster would be placed in another."
+        )
     if result.evidence:
         sentences.append(
             f"More than one cluster was accepted only if the gain in BIC was significant at 5% against "

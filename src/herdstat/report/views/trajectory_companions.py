@@ -1,18 +1,14 @@
 """What goes with a clustering: its profile, its agreement with another, and one herd's visits."""
 
 import math
-from collections.abc import Callable
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from herdstat.report.document import Document, Plot, Table
+from herdstat.report.document import Document, Plot, Table, drawn
 from herdstat.report.wording import DASH, listed, number, p_phrase, p_value, percent, plural
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from herdstat.trajectories.agreement import Agreement
     from herdstat.trajectories.herd import HerdVisits
     from herdstat.trajectories.profile import Profile
@@ -21,11 +17,6 @@ PROFILE_METHODS = (
     "Clusters were compared with covariates by Pearson's χ² statistic for categories and the Kruskal–Wallis "
     "statistic for numbers, with permutation p-values (asymptotic ones above 1,000 herds)."
 )
-
-
-def drawing(name: str, subject: object) -> Callable[["Figure"], None]:
-    """A figure of `report.figures.trajectories`, which is imported, with matplotlib, only when it is drawn."""
-    return lambda figure: getattr(import_module("herdstat.report.figures.trajectories"), name)(figure, subject)
 
 
 def panels_size(panels: int) -> tuple[float, float]:
@@ -69,7 +60,9 @@ def profile_table(profile: "Profile") -> Table:
 
 def profile_plot(profile: "Profile") -> Plot:
     panels = min(profile.table["covariate"].nunique(), 9)
-    return Plot("profile", "The covariates in each cluster.", drawing("profile", profile), panels_size(panels))
+    return Plot(
+        "profile", "The covariates in each cluster.", drawn("trajectories.profile", profile), panels_size(panels)
+    )
 
 
 def agreement_document(agreement: "Agreement") -> Document:
@@ -87,7 +80,7 @@ def agreement_document(agreement: "Agreement") -> Document:
         "Agreement between two clusterings",
         [answer],
         tables=[Table(f"Herds by {ours} cluster (rows) and {theirs} cluster (columns)", frame)],
-        plots=[Plot("table", "Herds in each pair of clusters.", drawing("cross_table", agreement))],
+        plots=[Plot("table", "Herds in each pair of clusters.", drawn("trajectories.cross_table", agreement))],
         methods="Clusterings were compared by the Rand index and its adjusted form (Hubert and Arabie 1985).",
     )
 
@@ -104,6 +97,10 @@ def herd_document(herd: "HerdVisits") -> Document:
         f"Herd {herd.herd}",
         [answer],
         tables=[Table("Visits", frame.rename(columns=dict(zip(frame.columns, headings, strict=False))))],
-        plots=[Plot("boxplots", "Results at each visit. The line joins the medians.", drawing("boxplots", [herd]))],
+        plots=[
+            Plot(
+                "boxplots", "Results at each visit. The line joins the medians.", drawn("trajectories.boxplots", [herd])
+            )
+        ],
         methods="Boxes span the quartiles, and whiskers reach the last result within 1.5 times that span.",
     )
