@@ -1,7 +1,7 @@
 """The mixtures beside scikit-learn's and mclust's, on simulated herds and one thread.
 
 python benchmarks/trajectories.py speed     EM from the same start to the same tolerance
-python benchmarks/trajectories.py optima    the log-likelihood that each package's search reaches
+python benchmarks/trajectories.py optima [SETS [FIRST_SEED]]    the log-likelihood that each package's search reaches
 python benchmarks/trajectories.py scale HERDS TIMES [MISSED_SHARE [WAY]]     the whole default search
 """
 
@@ -11,7 +11,7 @@ import resource
 import subprocess
 import sys
 import tempfile
-import timeit
+import time
 import warnings
 from pathlib import Path
 
@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 from peers import ONE_THREAD, rscript
 from threadpoolctl import threadpool_limits
+from timing import best_time
 
 import herdstat as hs
 from herdstat.trajectories.em.driver import NARROWEST_RATIO, SMALL_CLUSTER_FACTOR
@@ -51,7 +52,7 @@ def mclust(jobs):
         return json.loads(subprocess.run(command, env=os.environ | ONE_THREAD, check=True, capture_output=True).stdout)
 
 
-def race(values, start, name, repeats):
+def race(values, start, name):
     from sklearn.mixture import GaussianMixture
 
     clusters, (herds, times) = start.max() + 1, values.shape
@@ -67,34 +68,39 @@ def race(values, start, name, repeats):
         partitions = start[arranged.rows][None]
         return run_em(arranged, Model(clusters, name), partitions=partitions, steps=5000, tolerance=TOLERANCE)[0]
 
-    def seconds(call):
-        return min(timeit.repeat(call, number=repeats, repeat=3)) / repeats
-
-    fit, _ = ours(), peer.fit(values)
+    (fit, seconds), (_, peer_seconds) = best_time(ours), best_time(lambda: peer.fit(values))
     relative = TOLERANCE * herds / abs(fit.trace[-1])
     job = {"file": values, "start": start, "model": PEER_NAMES[name][1], "relative_tolerance": relative}
     return {
-        "herdstat": {"seconds": seconds(ours), "steps": len(fit.trace), "loglik": fit.trace[-1]},
-        "scikit-learn": {
-            "seconds": seconds(lambda: peer.fit(values)),
-            "steps": peer.n_iter_,
-            "loglik": peer.score(values) * herds,
-        },
-        "mclust": mclust([job | {"repeats": repeats * 5 if herds < 100 else 1}])[0],
+        "herdstat": {"seconds": seconds, "steps": len(fit.trace), "loglik": fit.trace[-1]},
+        "scikit-learn": {"seconds": peer_seconds, "steps": peer.n_iter_, "loglik": peer.score(values) * herds},
+        "mclust": mclust([job | {"repeats": 150 if herds < 100 else 1}])[0],
     }
 
 
+def level_race(values, kinds, name, random):
+    """Extrapolation can carry EM to another optimum, so starts are drawn until all three end at the same one."""
+    leads = []
+    for _ in range(20):
+        start = np.where(random.random(len(kinds)) < 0.3, random.integers(kinds.max() + 1, size=len(kinds)), kinds)
+        runs = pd.DataFrame(race(values, start, name)).T
+        if np.ptp(runs["loglik"]) < 0.05:
+            return runs, leads
+        leads.append(round(float(runs["loglik"].iloc[0] - runs["loglik"].iloc[1:].max()), 2))
+    raise SystemExit(f"No start led all three to one optimum: {leads}")
+
+
 def speed():
-    for herds, times, clusters, repeats in [(39, 4, 3, 30), (10_000, 12, 4, 1)]:
+    for herds, times, clusters in [(39, 4, 3), (10_000, 12, 4)]:
         for separation in (2.0, 0.6):
-            random = np.random.default_rng([herds, int(10 * separation)])
-            kinds, values = simulate(random, herds, times, clusters, separation)
-            start = np.where(random.random(herds) < 0.3, random.integers(clusters, size=herds), kinds)
             for name in PEER_NAMES:
-                runs = pd.DataFrame(race(values, start, name, repeats)).T
+                random = np.random.default_rng([herds, int(10 * separation)])
+                kinds, values = simulate(random, herds, times, clusters, separation)
+                runs, leads = level_race(values, kinds, name, random)
                 runs["ms"] = 1000 * runs["seconds"]
                 runs["ratio"] = runs["seconds"] / runs.loc["herdstat", "seconds"]
                 print(f"\n{herds} x {times}, {clusters} clusters, separation {separation}, {name}")
+                print(f"Starts passed over, by herdstat's lead in log-likelihood: {leads or 'none'}")
                 print(runs[["ms", "ratio", "steps", "loglik"]].round(2).to_string())
 
 
@@ -109,12 +115,12 @@ def has_collapsed(weights, covariances, herds, name):
     return sizes.min() <= fewest - 0.5 or (narrow & (sizes < SMALL_CLUSTER_FACTOR * fewest)).any()
 
 
-def optima(sets=10):
+def optima(sets=10, first_seed=0):
     from sklearn.mixture import GaussianMixture
 
     rows, jobs = [], []
     for herds, times in [(39, 4), (300, 6)]:
-        for seed in range(int(sets)):
+        for seed in range(int(first_seed), int(first_seed) + int(sets)):
             values = simulate(np.random.default_rng([herds, seed]), herds, times, 3, [0.0, 1.0, 2.0][seed % 3])[1]
             table = hs.cluster(wide(values), clusters=range(2, 7), resamples=0, jobs=1).table
             table = table.query("distribution == 'normal' and means == 'free'").set_index(["clusters", "covariance"])
@@ -146,9 +152,9 @@ def scale(herds, times, missed=0, by="magnitude"):
     kinds, values = simulate(random, int(herds), int(times), 4, 2.0)
     values[random.random(values.shape) < float(missed)] = np.nan
     hs.cluster(wide(values[:39, :4]), clusters=2, resamples=0)
-    began = timeit.default_timer()
+    began = time.perf_counter()
     result = hs.cluster(wide(values), by=by, jobs=1)
-    seconds, peak = timeit.default_timer() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(
         f"{herds} x {times} by {by}, {float(missed):.0%} missed: {seconds:.1f} s, peak {peak:.0f} MB, "
         f"{result.n_clusters} clusters, adjusted Rand {result.agreement(dict(enumerate(kinds))).adjusted_rand:.3f}"

@@ -1,16 +1,19 @@
-"""How often the default search finds the truth, on simulated sets of 39 herds × 4 years.
+"""How often the default search finds the truth, on simulated herds seen in four years.
 
-python benchmarks/trajectories_accuracy.py [SETS [SCENARIO ...]]
+python benchmarks/trajectories_accuracy.py [SETS [SCENARIO ...]]     a scenario is a prefix, such as shape/none
+python benchmarks/trajectories_accuracy.py large HERDS ...         one set of each kind, in place of sets of 39
 """
 
 import sys
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
 import herdstat as hs
 from herdstat.parallel import parallel_map
+from herdstat.trajectories.space import WAYS
 
 HERDS, YEARS = 39, np.arange(4.0)
 KINDS = np.repeat(np.arange(4), [6, 12, 7, 14])
@@ -19,8 +22,8 @@ SLOPES = np.array([-20, -5, 10, 25])
 SHAPES = np.array([[-3, -1, 1, 3] / np.sqrt(5), [3, 1, -1, -3] / np.sqrt(5), [-1, 1, 1, -1], [1, -1, -1, 1]])
 
 
-def one_cluster(noise, random):
-    errors, level = random.normal(size=(HERDS, 4)), random.normal(size=(HERDS, 1))
+def one_cluster(noise, random, herds=HERDS):
+    errors, level = random.normal(size=(herds, 4)), random.normal(size=(herds, 1))
     return {
         "independent": 60 + 10 * errors,
         "rising": 60 + 5 * YEARS + 12 * level + 6 * errors,
@@ -28,15 +31,27 @@ def one_cluster(noise, random):
     }[noise]
 
 
-def four_clusters(kind, random):
-    errors, level = random.normal(size=(HERDS, 4)), random.normal(size=(HERDS, 1))
+def four_clusters(kind, random, herds=HERDS):
+    kinds = np.resize(KINDS, herds)
+    errors, level = random.normal(size=(herds, 4)), random.normal(size=(herds, 1))
     if kind == "magnitude":
-        return LEVELS[KINDS] + 3 * level + 4 * errors
+        return LEVELS[kinds] + 3 * level + 4 * errors
     if kind == "levels":
-        return 30 + 20 * KINDS[:, None] + 3 * level + 4 * errors
+        return 30 + 20 * kinds[:, None] + 3 * level + 4 * errors
     if kind == "trend":
-        return 60 + 12 * level + SLOPES[KINDS, None] * (YEARS - 1.5) + 4 * errors
-    return 60 + 12 * level + random.uniform(8, 25, (HERDS, 1)) * (SHAPES[KINDS] + 0.25 * errors)
+        return 60 + 12 * level + SLOPES[kinds, None] * (YEARS - 1.5) + 4 * errors
+    return 60 + 12 * level + random.uniform(8, 25, (herds, 1)) * (SHAPES[kinds] + 0.25 * errors)
+
+
+def two_clusters(by, distance, random):
+    """Their means are `distance` SDs apart: in slope, in level, or in a course that has no level."""
+    errors, level = random.normal(size=(HERDS, 4)), random.normal(size=(HERDS, 1))
+    side = np.arange(HERDS)[:, None] % 2
+    if by == "trend":
+        return 3 * level + errors + distance * side * SHAPES[0] / 2
+    if by == "magnitude":
+        return 0.7 * level + errors + distance * side * np.sqrt(0.7**2 + 1 / 4)
+    return level + errors + distance * SHAPES[2 * side[:, 0]] / np.sqrt(8)
 
 
 def clustered(values, by, **options):
@@ -47,6 +62,21 @@ def clustered(values, by, **options):
 def chooses_one(by, noise, seed):
     result = clustered(one_cluster(noise, np.random.default_rng([11, seed])), by)
     return result.n_clusters == 1, result.table["clusters"][0] == 1
+
+
+def finds_several(by, distance, seed):
+    result = clustered(two_clusters(by, distance, np.random.default_rng([13, seed])), by)
+    return result.n_clusters > 1, result.table["clusters"][0] > 1
+
+
+def large(*sizes):
+    for herds, by, missed in product(map(int, sizes), WAYS, (0, 0.15)):
+        random, found = np.random.default_rng([14, herds]), []
+        for values in (one_cluster("rising", random, herds), four_clusters(by, random, herds)):
+            values[random.random(values.shape) < missed] = np.nan
+            result = clustered(values, by)
+            found.append(f"{result.n_clusters} (by BIC alone {result.table['clusters'][0]})")
+        print(f"{herds} herds by {by}, {missed:.0%} missed: {found[0]} for one, {found[1]} for four", flush=True)
 
 
 def recovery(kind, by, missed, gaps, seed):
@@ -61,12 +91,18 @@ def main(sets=200, *wanted):
         if not wanted or any(name.startswith(start) for start in wanted):
             print(f"{name}: {describe(np.array(parallel_map(task, range(int(sets)), label=name)))}", flush=True)
 
-    for by in ("trend", "magnitude", "shape"):
+    for by in WAYS:
         for noise in ("independent", "rising", "wandering"):
             run(
                 f"{by}/none/{noise}",
                 partial(chooses_one, by, noise),
                 lambda ones: "one cluster in {:.1%} (by BIC alone {:.1%})".format(*ones.mean(axis=0)),
+            )
+        for distance in (4, 5):
+            run(
+                f"{by}/two/{distance}",
+                partial(finds_several, by, distance),
+                lambda found: "several clusters in {:.1%} (by BIC alone {:.1%})".format(*found.mean(axis=0)),
             )
     for kind, by in [("trend", "trend"), ("magnitude", "magnitude"), ("levels", "magnitude"), ("shape", "shape")]:
         for name, missed, gaps in [
@@ -82,4 +118,4 @@ def main(sets=200, *wanted):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    large(*sys.argv[2:]) if sys.argv[1:2] == ["large"] else main(*sys.argv[1:])
