@@ -26,6 +26,7 @@ _HOMES = {
     "icc_study": "agreement.study",
     "plan": "agreement.plan",
     "fit_risk": "risk.fitting",
+    "risk_form": "risk.form",
     "cluster": "trajectories.cluster",
     "example": "examples",
     "load": "saved",

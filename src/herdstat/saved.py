@@ -6,7 +6,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
+
 from herdstat import __version__
+from herdstat.arrays import Floats
 from herdstat.errors import HerdstatError
 from herdstat.files import MODEL_SUFFIXES, PathName, as_path, check_destination, read_whole, write_whole
 from herdstat.result import plain
@@ -39,6 +42,14 @@ def load(path: PathName) -> Any:
         detail = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise HerdstatError(f"The model in '{path}' is damaged ({detail}). Fit and save it again.") from error
     return model
+
+
+def finite_array(stored: Any, *shape: int) -> Floats:
+    """For a `restore`: stored numbers in this shape, or a ValueError."""
+    array = np.array(stored, float).reshape(shape)
+    if not np.isfinite(array).all():
+        raise ValueError("some of its numbers are missing")
+    return array
 
 
 def _read(path: Path) -> dict[str, Any]:
