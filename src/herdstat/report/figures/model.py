@@ -48,10 +48,10 @@ def forest(figure: Figure, result: "Fit") -> None:
         axes.set_ylim(len(shown) - 0.4, -0.6)
         axes.set_xlabel(kind.capitalize() + f" (first {most} of {len(table)} terms)" * (len(table) > most))
         if as_ratios:
-            _ratio_axis(axes)
+            ratio_axis(axes)
 
 
-def _ratio_axis(axes: Axes) -> None:
+def ratio_axis(axes: Axes) -> None:
     axes.set_xscale("log")
     low, high = axes.get_xlim()
     decades = math.log10(high / low)

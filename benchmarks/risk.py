@@ -1,0 +1,74 @@
+"""The risk model beside rstanarm (`peer`), and at national scale (`scale`), on one thread."""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from peers import ONE_THREAD, rscript
+
+os.environ.update(ONE_THREAD)
+
+import numpy as np
+import pandas as pd
+from arviz_stats.base import array_stats
+
+import herdstat as hs
+from herdstat.risk.example import HERD_SD, simulated_survey
+
+FORMULA = "ketosis ~ acetone + bhba + fat_protein + C(parity) + season + (1|herd)"
+
+
+def timed(call):
+    began = time.perf_counter()
+    return call(), time.perf_counter() - began
+
+
+def peer():
+    cows = hs.example("ketosis")
+    hs.fit_risk(FORMULA, cows)
+    model, seconds = timed(lambda: hs.fit_risk(FORMULA, cows, seed=1))
+    with tempfile.TemporaryDirectory() as folder:
+        cows.to_csv(f"{folder}/cows.csv", index=False)
+        command = [rscript(), Path(__file__).with_name("risk_rstanarm.R"), f"{folder}/cows.csv", f"{folder}/draws.csv"]
+        sampling = float(subprocess.check_output(command, text=True).split()[-1])
+        theirs = pd.read_csv(f"{folder}/draws.csv").to_numpy().T.reshape(-1, 4, 1000)
+    ours = model.draws.to_numpy().T.reshape(len(theirs), 4, -1)
+    for name, measure in (("mean", np.mean), ("sd", np.std)):
+        error = np.hypot(*(array_stats.mcse(draws, method=name) for draws in (ours, theirs)))
+        gaps = (measure(ours, axis=(1, 2)) - measure(theirs, axis=(1, 2))) / error
+        print(f"Gaps in posterior {name}, in Monte Carlo errors:", gaps.round(1))
+    ess = [array_stats.ess(draws, method="bulk").min() for draws in (ours, theirs)]
+    print(f"herdstat, whole call: {seconds:.3f} s, least bulk ESS {ess[0]:.0f}")
+    print(f"rstanarm, warm-up and sampling only: {sampling:.1f} s, least bulk ESS {ess[1]:.0f}")
+    print(f"ESS per second: {ess[0] / seconds / (ess[1] / sampling):.0f} times rstanarm")
+
+
+def scale():
+    random = np.random.default_rng(1)
+    model = hs.fit_risk(FORMULA, hs.example("ketosis"), hs.example("opinions"))
+    cows = simulated_survey(random, HERD_SD * random.standard_normal(10_000), 1_000_000)
+    opinion = pd.DataFrame({"herd": cows["herd"].unique(), "level": random.integers(1, 6, 10_000), "levels": 5})
+    tested, survey = (
+        cows.groupby("herd").head(5),
+        simulated_survey(random, HERD_SD * random.standard_normal(11_800), 167_800),
+    )
+    model.validate()
+    calls = {
+        "validate, 1,678 cows": model.validate,
+        "predict, 1,000,000 cows with opinions": lambda: model.predict(cows, opinion),
+        "the same with 5 tested in each herd": lambda: model.predict(cows, opinion, tested),
+        "predict_herds, 1,000,000 cows": lambda: model.predict_herds(cows, opinion=opinion),
+        "fit, 167,800 cows": lambda: hs.fit_risk(FORMULA, survey),
+    }
+    for name, call in calls.items():
+        seconds = timed(call)[1]
+        print(f"{name}: {seconds:.1f} s; peak so far {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["peer", "scale"]:
+        {"peer": peer, "scale": scale}[part]()

@@ -1,0 +1,91 @@
+"""`hs.fit_risk`."""
+
+from dataclasses import asdict
+
+from herdstat.data import Data
+from herdstat.data.spelling import as_text
+from herdstat.errors import FormulaError
+from herdstat.formula.scaling import orthonormal
+from herdstat.model.identifiability import require_distinct_effects, require_full_rank
+from herdstat.model.sample import Sample, read_sample
+from herdstat.model.simulation import generator
+from herdstat.parallel import require_jobs
+from herdstat.result import Origin, call_text
+from herdstat.risk.development import Survey, learn
+from herdstat.risk.opinions import Opinion, read_opinions
+from herdstat.risk.reading import development_cows, row_index
+from herdstat.risk.result import RiskModel
+from herdstat.risk.settings import Settings
+from herdstat.risk.summary import Summary
+
+MOST_TERMS = 200
+
+
+def fit_risk(
+    formula: str,
+    data: Data,
+    opinion: Opinion = None,
+    *,
+    method: str = "bayes",
+    effects: str = "normal",
+    priors: str = "weak",
+    event: object = None,
+    chains: int = 4,
+    draws: int = 1000,
+    sheet: str | int | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+) -> RiskModel:
+    """Fit a logistic model with herd effects, to predict animals in herds that it has not seen.
+
+    Args:
+        formula: With one random intercept, such as `"ketosis ~ acetone + C(parity) + (1|herd)"`.
+        data: A pandas or polars frame, or the path of a file, with a row for each animal.
+        opinion: Experts' opinions on these herds, from which their trust is learned: a table, or a list of tables,
+            with the herd column, `level`, `levels` and optionally `expert`.
+        method: bayes or ml.
+        effects: The distribution of the herd effects: normal or skew-normal.
+        priors: weak, or the paper's vague.
+        event: Which of the outcome's two values is the event.
+        chains: How many chains are run.
+        draws: The least for each chain. They are doubled until R-hat and the effective sample sizes are good.
+        sheet: A workbook's sheet.
+        seed: For the sampler.
+        jobs: 1 keeps a large fit on one core.
+    """
+    settings = Settings(
+        formula, None if event is None else as_text(event), method, effects, priors, chains, draws, seed
+    )
+    require_jobs(jobs)
+    sample = read_sample(settings.specification, data, sheet)
+    variables, cows = sample.variables, development_cows(sample, settings)
+    opinions = read_opinions(opinion, settings.herd_column, variables.table, cows.labels)
+    _require_estimable(sample, settings)
+    survey = Survey(variables.table, cows, opinions, row_index(variables, data), variables.notes)
+    learned = learn(cows, opinions.frame, settings, generator(seed, 0), jobs)
+    defaults = asdict(Settings(formula))
+    options = {name: value for name, value in asdict(settings).items() if value != defaults[name]}
+    call = call_text("fit_risk", formula, data, opinion=opinion, **options, sheet=sheet)
+    return RiskModel(
+        origin=Origin(call, seed, (*survey.notes, *opinions.notes), survey.inputs),
+        settings=settings,
+        coding=variables.coding,
+        summary=Summary.of(cows, list(sample.parts[0].fixed.names), sample.event, learned.parameters.loglik),
+        learned=learned,
+        survey=survey,
+    )
+
+
+def _require_estimable(sample: Sample, settings: Settings) -> None:
+    fixed = sample.parts[0].fixed
+    if len(fixed.names) > MOST_TERMS:
+        raise FormulaError(
+            f"The formula makes {len(fixed.names):,} columns; the limit for a risk model is {MOST_TERMS}."
+        )
+    require_distinct_effects(sample)
+    require_full_rank(orthonormal(fixed.values), fixed.names, sample.n_rows)
+    if settings.method == "ml":
+        from herdstat.model.estimation import estimate
+
+        # It names the terms that separate the outcome. Under priors they have a finite estimate, and get a note.
+        estimate(sample)

@@ -1,0 +1,91 @@
+"""Tables of animals as `Cows`."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from herdstat.data import Data, read_table
+from herdstat.errors import DataError, did_you_mean
+from herdstat.formula.variables import Coding, Variables, read_variables
+from herdstat.model.design import Part, build_parts
+from herdstat.model.outcome import read_outcome_columns
+from herdstat.model.sample import Sample
+from herdstat.risk.cows import Cows
+from herdstat.risk.settings import Settings
+
+
+def development_cows(sample: Sample, settings: Settings) -> Cows:
+    return replace(_cows(settings, sample.variables, sample.parts[0]), outcome=sample.outcome.values.astype(float))
+
+
+def read_cows(
+    settings: Settings,
+    coding: Coding,
+    data: Data,
+    sheet: str | int | None = None,
+    *,
+    with_herd: bool = True,
+    with_outcome: bool = False,
+) -> tuple[Cows, Variables]:
+    """New rows, less those that lack a column that is needed."""
+    specification, herd = settings.specification, settings.herd_column
+    formula = specification.mean_formula
+    needed = [column for expression in (*formula.predictors, *formula.offsets) for column in expression.columns]
+    needed += [herd] * with_herd + specification.outcome_columns * with_outcome
+    table = read_table(data, dict.fromkeys(needed), optional=[herd], sheet=sheet)
+    numbers = read_outcome_columns(specification, table)[0] if with_outcome else {}
+    variables = read_variables(table, [formula], numbers, coding)
+    cows = _cows(settings, variables, build_parts(specification, variables)[0])
+    if not with_outcome:
+        return cows, variables
+    outcome = variables.evaluate_numbers(formula.outcome[0]).astype(float)
+    if (bad := (outcome != 0) & (outcome != 1)).any():
+        raise variables.error(specification.outcome_columns[0], bad, f"{specification.outcome_name} must be 0 or 1")
+    return replace(cows, outcome=outcome), variables
+
+
+def in_named_herds(cows: Cows, variables: Variables, column: str) -> tuple[Cows, list[str]]:
+    """Without the cows whose herd is missing, and all that is to be said about the rows."""
+    unnamed, notes = int((cows.herd < 0).sum()), list(variables.notes)
+    if unnamed == len(cows):
+        raise DataError(f"No row of {variables.table.source} has all the columns that the model needs.")
+    if not unnamed:
+        return cows, notes
+    notes.append(f"{unnamed:,} of {len(variables.table):,} rows had no '{column}' and were left out.")
+    return cows.take(cows.herd >= 0), notes
+
+
+def read_tested(settings: Settings, coding: Coding, data: Data, scored: Cows) -> tuple[Cows, list[str]]:
+    """Cows with known outcomes, numbered by the herds of `scored`."""
+    tested, variables = read_cows(settings, coding, data, with_outcome=True)
+    tested, notes = in_named_herds(tested, variables, settings.herd_column)
+    places = pd.Index(scored.labels, dtype=object).get_indexer(pd.Index(tested.labels, dtype=object))[tested.herd]
+    if (elsewhere := places < 0).any():
+        label = tested.labels[tested.herd[elsewhere.argmax()]]
+        if elsewhere.all():
+            raise DataError(
+                f"None of the tested animals in {variables.table.source} is in a herd that is being scored: the first "
+                f"is in '{label}'.{did_you_mean(label, scored.labels[:5000])} Spell the herds alike in both tables."
+            )
+        notes.append(f"{elsewhere.sum():,} were left out because their herds, such as '{label}', are not being scored.")
+    tested = replace(tested, herd=places, labels=scored.labels).take(~elsewhere)
+    notes.append(f"{len(tested):,} were used, in {np.count_nonzero(tested.sizes):,} of {len(scored.labels):,} herds.")
+    return tested, [f"Tested animals: {note}" for note in notes]
+
+
+def _cows(settings: Settings, variables: Variables, part: Part) -> Cows:
+    size, herds = len(variables.rows), variables.groups.get(settings.herd_column)
+    return Cows(
+        np.ascontiguousarray(part.fixed.values.T),
+        np.zeros(size) + (0.0 if part.offset is None else part.offset),
+        np.full(size, -1) if herds is None else herds.codes.astype(np.int64),
+        [] if herds is None else herds.levels,
+        np.full(size, np.nan),
+    )
+
+
+def row_index(variables: Variables, data: Data) -> pd.Index:
+    """Of the rows that were used: a frame's own labels, else positions."""
+    has_index = isinstance(data, pd.DataFrame) and len(data) == len(variables.table)
+    return data.index[variables.rows] if has_index else pd.Index(variables.rows)  # type: ignore[union-attr]

@@ -1,0 +1,1 @@
+"""How well each method predicts herds that it has not seen."""
