@@ -1,0 +1,155 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import herdstat as hs
+from herdstat.risk.example import HERD_SD, simulated_survey
+from herdstat.risk.scoring.herds import case_chances
+
+
+def opinion(level, levels=5, herd="H001", **more):
+    return pd.DataFrame({"herd": herd, "level": np.atleast_1d(level), "levels": levels, **more})
+
+
+def brute_force(model, rows, size=300_000):
+    """(size, rows) risks, and the herd's normal score in each."""
+    random, draws = np.random.default_rng(5), model.draws.to_numpy()
+    picked, score = draws[random.integers(len(draws), size=size)], random.standard_normal(size)
+    effect = score
+    if draws.shape[1] == 8:
+        delta = picked[:, 7] / np.hypot(1, picked[:, 7])
+        raw = delta * np.abs(score) + np.sqrt(1 - delta**2) * random.standard_normal(size)
+        effect = (raw - delta * np.sqrt(2 / np.pi)) / np.sqrt(1 - 2 * delta**2 / np.pi)
+        score = special.ndtri(special.ndtr(raw) - 2 * special.owens_t(raw, picked[:, 7]))
+    design = [np.ones(len(rows)), rows["acetone"], rows["bhba"], *(rows["parity"] == parity for parity in (2, 3, 4))]
+    return special.expit(picked[:, :6] @ np.array(design, float) + (picked[:, 6] * effect)[:, None]), score
+
+
+def assert_matches(found, risks):
+    assert found["risk"].to_numpy() == pytest.approx(risks.mean(axis=0), rel=0.02)
+    assert found[["lower", "upper"]].to_numpy().T == pytest.approx(np.quantile(risks, [0.025, 0.975], axis=0), rel=0.06)
+
+
+@pytest.mark.parametrize("effects", ["normal", "skew-normal"])
+@pytest.mark.parametrize(("level", "levels", "trust"), [(1, 2, 0), (1, 2, 1), (2, 3, 1), (5, 5, 1), (4, 5, 0.6)])
+def test_slices_match_brute_force(formula, cows, effects, level, levels, trust):
+    model, rows = hs.fit_risk(formula, cows, effects=effects), cows.head(4)
+    risks, score = brute_force(model, rows)
+    seen = trust * score + np.sqrt(1 - trust**2) * np.random.default_rng(6).standard_normal(len(score))
+    risks = risks[np.ceil(special.ndtr(seen) * levels) == level]
+    assert_matches(model.predict(rows, opinion(level, levels), trust=trust), risks)
+    medians = model.predict(rows, opinion(level, levels), trust=trust, summary="median")["risk"].to_numpy()
+    assert medians == pytest.approx(np.median(risks, axis=0), rel=0.025)
+
+
+def test_two_experts_and_tested_cows_combine_by_bayes_rule(model, cows):
+    rows, tested = cows.head(3), cows.iloc[3:8].assign(ketosis=[1, 0, 0, 0, 0])
+    risks, score = brute_force(model, cows.head(8))
+    weight = risks[:, 3] * (1 - risks[:, 4:]).prod(axis=1)
+    weight *= special.ndtr(0.5 * score / 0.75**0.5) * special.ndtr(0.7 * score / 0.51**0.5)
+    found = model.predict(rows, opinion([2, 2], 2, expert=["a", "b"]), tested, {"a": 0.5, "b": 0.7})
+    assert found["risk"].to_numpy() == pytest.approx(weight @ risks[:, :3] / weight.sum(), rel=0.03)
+
+
+def test_one_experts_scales_count_once(model, cows):
+    both, finest = (model.predict(cows.head(40), given) for given in (opinion([2, 5], [2, 5]), opinion(5)))
+    pd.testing.assert_frame_equal(both, finest)
+    others = cows.head(40)["herd"] != "H001"
+    assert others.any()
+    pd.testing.assert_frame_equal(finest[others], model.predict(cows.head(40))[others])
+
+
+@pytest.mark.parametrize("size", [10, 150])
+def test_herd_prevalence_matches_brute_force(model, cows, size):
+    rows = cows.head(size).assign(herd="new")
+    risks, _ = brute_force(model, rows, 40_000)
+    shares = (np.random.default_rng(1).random(risks.shape) < risks).mean(axis=1)
+    found = model.predict_herds(rows, cutoff=0.2).iloc[0]
+    assert found["prevalence"] == pytest.approx(shares.mean(), abs=0.003)
+    assert found["p_alarm"] == pytest.approx((shares > 0.1 + 1e-9).mean(), abs=0.01)
+    assert [found["lower"], found["upper"]] == pytest.approx(np.quantile(shares, [0.025, 0.975]), abs=1.01 / size)
+    assert found["flagged"] == (model.predict(rows)["risk"] > 0.2).sum()
+
+
+@pytest.mark.parametrize(("size", "error"), [(1, 1e-12), (40, 1e-12), (41, 0.02), (400, 0.01)])
+@pytest.mark.parametrize("centre", [-4, -1, 2])
+def test_the_count_of_cases_is_poisson_binomial(size, error, centre):
+    eta = np.random.default_rng(size).normal(centre, 1.3, size)
+    found = case_chances(eta[:, None].copy(), np.zeros(size), np.ones((1, 1)), np.ones((1, 1)))
+    exact = stats.poisson_binom.pmf(np.arange(size + 1), special.expit(eta))
+    assert found.cumsum() == pytest.approx(exact.cumsum(), abs=error)
+
+
+def test_risk_in_new_herds_is_averaged_over_herd_effects(formula):
+    random = np.random.default_rng(3)
+    old, new = (simulated_survey(random, HERD_SD * random.standard_normal(3000), 30_000) for _ in range(2))
+    model = hs.fit_risk(formula, old, method="ml")
+    assert model.predict(new)["risk"].mean() == pytest.approx(new["ketosis"].mean(), abs=0.01)
+    fixed, median = (model.predict(new.head(3000), summary=name)["risk"] for name in ("fixed", "median"))
+    assert fixed.mean() < new["ketosis"].mean() - 0.015
+    assert median.to_numpy() == pytest.approx(fixed.to_numpy(), rel=1e-3)
+
+
+@pytest.mark.parametrize("trust", [-0.8, 0.0, 0.6, 1.0])
+def test_trust_and_cuts_are_recovered(formula, trust):
+    random = np.random.default_rng(4)
+    score, noise = random.standard_normal((2, 1500))
+    cows = simulated_survey(random, HERD_SD * score, 22_000)
+    level = 1 + np.searchsorted([0.2, 1.0], trust * score + np.sqrt(1 - trust**2) * noise)
+    expert = hs.fit_risk(formula, cows, opinion(level, 3, cows["herd"].unique()), method="ml").experts.iloc[0]
+    assert expert["trust"] == pytest.approx(max(trust, 0), abs=0.08)
+    assert expert["cuts"] == pytest.approx([0.2, 1.0], abs=0.1)
+    assert expert["seems_reversed"] == (trust < 0)
+
+
+def test_rows_keep_their_order_and_gaps_are_counted(model, cows, opinions):
+    mixed = cows.sample(frac=1, random_state=0).astype({"bhba": float})
+    mixed.loc[7, "bhba"] = np.nan
+    found = model.predict(mixed, opinions)
+    assert found.index.equals(mixed.index)
+    assert found.loc[7].isna().all()
+    assert "1 of 1,678 rows" in " ".join(found.attrs["notes"])
+    pd.testing.assert_frame_equal(found.drop(7).sort_index(), model.predict(cows, opinions).drop(7))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m, c: m.predict(c, opinion(6)), "level 6 is outside its scale"),
+        (lambda m, c: m.predict(c, opinion(1, herd="H999")), "herd 'H999', which is not in"),
+        (lambda m, c: m.predict(c, opinion([1, 2])), "already has another level"),
+        (lambda m, c: m.predict(c, opinion(1, expert="Bo")), "'Bo' is new.*Give trust"),
+        (lambda m, c: m.predict(c, opinion([1, 5], expert=["a", "b"]), trust=1), "disagree on herd 'H001'"),
+        (lambda m, c: m.predict(c, opinion(1), trust=1.5), "from 0 to 1"),
+        (lambda m, c: m.predict(c.drop(columns="bhba")), "no column 'bhba'"),
+        (lambda m, c: m.predict(c.assign(parity=9)), "level '9' was not seen"),
+        (lambda m, c: m.predict(c, tested=c.assign(herd="x")), "None of the tested"),
+        (lambda m, c: hs.fit_risk("ketosis ~ bhba + (1|herd)", c.assign(ketosis=0)), "only one value"),
+        (lambda m, c: hs.fit_risk("ketosis ~ bhba", c), "exactly one random term"),
+        (lambda m, c: hs.fit_risk("ketosis ~ bhba + I(2 * bhba) + (1|herd)", c), "collinear"),
+    ],
+)
+def test_mistakes_are_named(model, cows, call, message):
+    with pytest.raises(hs.HerdstatError, match=message):
+        call(model, cows)
+
+
+def test_a_saved_model_predicts_the_same_in_a_new_process(model, cows, opinions, tmp_path):
+    path = model.save(tmp_path / "risk.json")
+    assert "H001" not in path.read_text()
+    code = (
+        f"import herdstat as hs; m = hs.load({str(path)!r}); c, o = hs.example('ketosis'), hs.example('opinions'); "
+        "print([m.predict(c, o)['risk'].tolist(), m.predict_herds(c)['flagged'].tolist()])"
+    )
+    risks, flagged = json.loads(subprocess.check_output([sys.executable, "-c", code]))
+    assert risks == pytest.approx(model.predict(cows, opinions)["risk"].tolist(), rel=1e-12)
+    assert flagged == model.predict_herds(cows)["flagged"].tolist()
+    assert hs.load(path).to_dict() == model.to_dict()
+    path.write_text(path.read_text().replace('"draws": [[', '"draws": [[1, ', 1))
+    with pytest.raises(hs.HerdstatError, match="damaged"):
+        hs.load(path)
