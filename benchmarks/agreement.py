@@ -1,6 +1,6 @@
 """The ICC's intervals, its estimators and its speed, on simulated data.
 
-uv run python benchmarks/agreement.py coverage [paper|unit-0|unit-0.3|herds] [--replicates 1000] [--jobs N]
+uv run python benchmarks/agreement.py coverage [paper|unit-0|unit-0.3|herds|bootstrap] [--replicates 1000] [--jobs N]
 uv run python benchmarks/agreement.py estimators
 uv run --group benchmarks python benchmarks/agreement.py speed
 """
@@ -28,6 +28,7 @@ COVERAGE = {
     "paper": {"estimators": "reml-paper"},
     "unit-0": {"estimators": "reml"},
     "unit-0.3": {"estimators": "reml", "variances": VARIANCES | {"pen:day": 0.3}},
+    "bootstrap": {"estimators": "ml", "interval": "bootstrap"},
     "herds": {
         "estimators": "reml",
         "design": {"herd": 20, "rater": 5},
@@ -59,6 +60,8 @@ def estimators(_, replicates, jobs):
     for measure in ("bias", "variance", "mse"):
         winners = table.loc[table.groupby("scenario")[measure].idxmin()]
         print(f"least {measure}:", winners.groupby(["estimator", "variance_vet"]).size().to_dict())
+    grid = hs.icc_study("grid", jobs=jobs).table
+    print("bias on the grid:", grid.pivot_table("bias", "variance_dairy", "variance_vet").round(3), sep="\n")
 
 
 def speed(*_):

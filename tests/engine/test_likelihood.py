@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
@@ -52,6 +54,16 @@ def test_gradient_matches_finite_differences(name, structure):
         steps = 1e-5 * np.eye(len(x))
         expected = [(likelihood(x + step, 1e-10)[0] - likelihood(x - step, 1e-10)[0]) / 2e-5 for step in steps]
         assert likelihood(x, 1e-10)[1] == pytest.approx(expected, abs=2e-5)
+
+
+@pytest.mark.parametrize("structure", STRUCTURES[1:])
+def test_gradient_with_clipped_curvature_matches_finite_differences(structure):
+    model = problem("INFLATED_NEGBIN", structure)
+    plain, clipped = Likelihood(model), Likelihood(replace(model, clipped=True))
+    x = np.append([1.8], np.random.default_rng(1).uniform(0.2, 0.5, plain.n_parameters - 1))
+    expected = [(clipped(x + step, 1e-10)[0] - clipped(x - step, 1e-10)[0]) / 2e-6 for step in 1e-6 * np.eye(len(x))]
+    assert clipped(x, 1e-10)[1] == pytest.approx(expected, abs=1e-4)
+    assert clipped(x)[0] != plain(x)[0]
 
 
 def loadings(model, parameters):

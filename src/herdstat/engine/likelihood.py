@@ -86,15 +86,20 @@ class Likelihood:
             return math.nan
         if self._quadrature:
             value = self._quadrature.integrate(mode.factor, self.inverse, sums)
-            space.run(leverage_pass, self._more, space.width, self.inverse, 0, 0.0, False)
+            space.run(leverage_pass, self._more, space.width, self.inverse, 0, 0.0, False, False)
             np.add(sums.whole, self._more.whole, out=sums.whole)
         else:
             value = -mode.half_log_determinant
             if joint > self.integrated:  # Gaussian ML: β is maximised, not integrated
                 value += self._border_log_root(joint)
                 joint = 0
+            if clipped := space.problem.clipped:
+                exact = mode.factor.copy()
+                value = -mode.factor_clipped(joint)
             cholesky.invert(space.pattern, mode.factor, self.inverse, space.n_fixed - joint)
-            space.run(leverage_pass, sums, space.width, self.inverse, joint, 1.0, self._gaussian)
+            space.run(leverage_pass, sums, space.width, self.inverse, joint, 1.0, self._gaussian, clipped)
+            if clipped:  # the mode still moves by the true curvature
+                mode.factor[:] = exact
             sums.vector[: space.n_effects] -= space.u
             # With what the last, untaken Newton step would have added.
             value += mode.value + float(mode.step @ (sums.vector - 0.5 * mode.gradient))
@@ -106,7 +111,7 @@ class Likelihood:
         value = self.mode.sweep(True, 0)
         gradient[: space.n_fixed] += self.mode.gradient
         if self._dispersed:
-            gradient[-1] += space.run(leverage_pass, self._sums, space.width, self.inverse, 0, 1.0, False)
+            gradient[-1] += space.run(leverage_pass, self._sums, space.width, self.inverse, 0, 1.0, False, False)
         return value
 
     def _border_log_root(self, joint: int) -> float:
@@ -126,7 +131,9 @@ class Likelihood:
         with_border, without_border = np.zeros((2, len(self.inverse)))
         cholesky.invert(space.pattern, mode.factor, with_border, space.n_fixed - joint)
         cholesky.invert(space.pattern, mode.factor, without_border, space.n_fixed)
-        space.run(leverage_pass, self._sums, space.width, with_border - without_border, joint, 0.0, self._gaussian)
+        space.run(
+            leverage_pass, self._sums, space.width, with_border - without_border, joint, 0.0, self._gaussian, False
+        )
         value += float(mode.step @ self._sums.vector)
         self._follow_mode(joint, gradient)
         moving[:] = as_found
@@ -138,7 +145,7 @@ class Likelihood:
         # A Gaussian Hessian does not depend on the mode, which therefore passes nothing on.
         if not self._gaussian:
             cholesky.solve(space.pattern, self.mode.factor, sums.vector, self._adjoint, space.n_fixed - joint)
-            space.run(mode_shift_pass, self._more, self._adjoint, joint)
+            space.run(mode_shift_pass, self._more, self._adjoint, self.mode.step, joint)
             np.add(sums.whole, self._more.whole, out=sums.whole)
         gradient[joint : space.n_fixed] += sums.vector[space.n_effects + joint :]
         gradient[self._roots] += sums.block[space.root_cells]

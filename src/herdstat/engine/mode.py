@@ -38,7 +38,7 @@ class Mode:
         for taken in range(_MOST_STEPS):
             self.half_log_determinant = cholesky.factor(space.pattern, self.factor, skip)
             concave = math.isfinite(self.half_log_determinant)
-            if not concave and not self.factor_guarded(joint):
+            if not concave and not math.isfinite(self.factor_clipped(joint)):
                 return False
             size = cholesky.solve(space.pattern, self.factor, self.gradient, step, skip)
             if not math.isfinite(size + value):
@@ -48,8 +48,7 @@ class Mode:
                 effects += step
                 step[:] = self.gradient[:] = 0.0
                 return True
-            # With huge counts a tiny step still hides a large gradient, so the gain in sight must be small too.
-            if size < 1e-12 or (taken and size < tolerance and step @ self.gradient < 100 * len(step) * tolerance**2):
+            if size < (tolerance if taken else 1e-12):
                 self.value = value
                 return concave
             if size > _LONGEST_STEP:
@@ -66,17 +65,17 @@ class Mode:
                 return False
         return False
 
-    def sweep(self, refresh: bool, joint: int, guarded: bool = False) -> float:
+    def sweep(self, refresh: bool, joint: int, clipped: bool = False) -> float:
         """The penalised log-likelihood, leaving its gradient and its negative Hessian, not yet factored."""
         space = self.space
-        total = space.run(newton_pass, self._sums, space.width, refresh, joint, guarded)
+        total = space.run(newton_pass, self._sums, space.width, refresh, joint, clipped)
         effects = space.model.effects[: space.n_effects + joint]
         return total - _add_prior(effects, space.n_effects, self.ridge, space.pattern.start, self.gradient, self.factor)
 
-    def factor_guarded(self, joint: int) -> bool:
+    def factor_clipped(self, joint: int) -> float:
         """Factor a positive definite stand-in for the Hessian, as zero-inflated densities are not log-concave."""
-        self.sweep(False, joint, guarded=True)
-        return math.isfinite(cholesky.factor(self.space.pattern, self.factor, self.space.n_fixed - joint))
+        self.sweep(False, joint, clipped=True)
+        return cholesky.factor(self.space.pattern, self.factor, self.space.n_fixed - joint)
 
     def fixed_information(self, joint: int) -> Floats:
         """After a joint factoring, the information on that much of β, with u integrated out."""

@@ -56,6 +56,17 @@ def _corner(model: Model, n_entries: int, width: int, k: int, other: int) -> int
 
 
 @lean_kernel
+def _clip_curvature(work: Floats, size: int) -> None:
+    """Drop ℓ″ between the two parts, and within each wherever it bends upwards, along with its derivatives."""
+    for i in range(size):
+        for part in range(2):
+            keep = 1.0 if work[SECOND + 2 * part, i] < 0.0 else 0.0
+            for row in (SECOND, SECOND_BY_DISPERSION, THIRD, THIRD + 1):
+                work[row + 2 * part, i] *= keep
+        work[SECOND + 1, i] = work[SECOND_BY_DISPERSION + 1, i] = 0.0
+
+
+@lean_kernel
 def newton_pass(
     model: Model,
     work: Floats,
@@ -67,9 +78,9 @@ def newton_pass(
     width: int,
     refresh: bool,
     joint: int,
-    guarded: bool,
+    clipped: bool,
 ) -> None:
-    """sums = Σℓ, Aᵀℓ′ and −Aᵀℓ″A on the pattern. `guarded` uses |ℓ″| within each part, which is positive definite."""
+    """sums = Σℓ, Aᵀℓ′ and −Aᵀℓ″A on the pattern. `clipped` makes that positive definite."""
     clear(sums)
     vector, matrix = sums[1 : 1 + len(model.effects)], sums[1 + len(model.effects) :]
     n_random = len(model.effect)
@@ -81,10 +92,8 @@ def newton_pass(
         differentiate(model.code, flat, size, dispersion)
         sums[0] += dot_rows(work, LOG_DENSITY, ONES, size)
         project(model, work, low, high, FIRST, True, joint > 0 or n_random == 0, vector)
-        for i in range(size if guarded else 0):
-            work[SECOND, i] = -abs(work[SECOND, i])
-            work[SECOND + 1, i] = 0.0
-            work[SECOND + 2, i] = -abs(work[SECOND + 2, i])
+        if clipped:
+            _clip_curvature(work, size)
         for k in range(n_slots):
             for part in range(len(model.baseline)):
                 multiply(work, FREE + part, -1.0, SLOTS + k, SECOND + model.slots[k, PART] + part, size)
@@ -113,6 +122,7 @@ def leverage_pass(
     joint: int,
     direct: float,
     refresh: bool,
+    clipped: bool,
 ) -> None:
     """The derivatives of direct·Σℓ − ½ tr(SH) with S = `inverse` and the mode held still.
 
@@ -128,6 +138,8 @@ def leverage_pass(
         size = high - low
         load(model, work, low, high, refresh, joint)
         differentiate(model.code, flat, size, dispersion)
+        if clipped:
+            _clip_curvature(work, size)
         for order in range(2 * n_parts - 1):
             fill(work, leverage + order, 0.0)
         for k in range(n_random):
@@ -157,7 +169,7 @@ def leverage_pass(
         sums[0] += direct * dot_rows(work, BY_DISPERSION, ONES, size)
         for part in range(n_parts):
             multiply(work, PULL + part, direct, FIRST + part, ONES, size)
-        for order in range(2 * n_parts - 1):
+        for order in range(0, 2 * n_parts - 1, 2 if clipped else 1):
             sums[0] += 0.5 * dot_rows(work, leverage + order, SECOND_BY_DISPERSION + order, size)
             for part in range(n_parts):
                 add_product(work, PULL + part, 0.5, leverage + order, THIRD + order + part, size)
@@ -171,6 +183,23 @@ def leverage_pass(
 
 
 @lean_kernel
+def _pull_of(model: Model, work: Floats, low: int, high: int, move: Floats, joint: int) -> None:
+    """The free rows get s = A·move, by part, and the pull rows ℓ″s."""
+    n_random, n_parts, size = len(model.effect), len(model.baseline), high - low
+    for part in range(n_parts):
+        fill(work, FREE + part, 0.0)
+        fill(work, PULL + part, 0.0)
+    for k in range(n_random):
+        gather(work, move, model.effect[k, low:high])
+        add_product(work, FREE + model.slots[k, PART], 1.0, SLOTS + k, GATHERED, size)
+    for k in range(n_random, n_random + joint):
+        add_product(work, FREE + model.slots[k, PART], move[len(move) - len(model.slots) + k], SLOTS + k, ONES, size)
+    for part in range(n_parts):
+        for other in range(n_parts):
+            add_product(work, PULL + part, 1.0, SECOND + part + other, FREE + other, size)
+
+
+@lean_kernel
 def mode_shift_pass(
     model: Model,
     work: Floats,
@@ -180,37 +209,31 @@ def mode_shift_pass(
     sums: Floats,
     dispersion: float,
     adjoint: Floats,
+    untaken: Floats,
     joint: int,
 ) -> None:
     """What the movement of the mode adds: the derivatives of vᵀAᵀℓ′, where v = `adjoint` = H⁻¹ ∂f/∂û.
 
-    With s = Av, sums = (Σ sℓ′_φ, Xᵀℓ″s, the derivative in Λ).
+    With s = Av, sums = (Σ sℓ′_φ, Xᵀℓ″s, the derivative in Λ). With large counts even a tiny `untaken` Newton step
+    changes ℓ′ a lot, so ℓ′ is carried along it first.
     """
     clear(sums)
     vector, by_root = sums[1 : 1 + len(model.effects)], sums[1 + len(model.effects) :]
-    n_random, n_parts, n_effects = len(model.effect), len(model.baseline), len(model.effects) - len(model.x)
-    shift = FREE
     for low in range(begin, end, CHUNK):
         high = min(low + CHUNK, end)
         size = high - low
         load(model, work, low, high, False, joint)
         differentiate(model.code, flat, size, dispersion)
-        for part in range(n_parts):
-            fill(work, shift + part, 0.0)
-            fill(work, PULL + part, 0.0)
-        for k in range(n_random):
-            gather(work, adjoint, model.effect[k, low:high])
-            add_product(work, shift + model.slots[k, PART], 1.0, SLOTS + k, GATHERED, size)
-            multiply(work, slot_rows(model, k), 1.0, GATHERED, FIRST + model.slots[k, PART], size)
-        for k in range(n_random, n_random + joint):
-            add_product(work, shift + model.slots[k, PART], adjoint[n_effects + k - n_random], SLOTS + k, ONES, size)
-        for part in range(n_parts):
-            sums[0] += dot_rows(work, shift + part, FIRST_BY_DISPERSION + part, size)
-            for other in range(n_parts):
-                add_product(work, PULL + part, 1.0, SECOND + part + other, shift + other, size)
+        _pull_of(model, work, low, high, untaken, joint)
+        for part in range(len(model.baseline)):
+            add_product(work, FIRST + part, 1.0, PULL + part, ONES, size)
+        _pull_of(model, work, low, high, adjoint, joint)
+        for part in range(len(model.baseline)):
+            sums[0] += dot_rows(work, FREE + part, FIRST_BY_DISPERSION + part, size)
         project(model, work, low, high, PULL, False, joint < len(model.x), vector)
-        for k in range(n_random):
+        for k in range(len(model.effect)):
+            gather(work, adjoint, model.effect[k, low:high])
+            multiply(work, SCRATCH, 1.0, GATHERED, FIRST + model.slots[k, PART], size)
             gather(work, model.effects, model.effect[k, low:high])
-            multiply(work, SCRATCH, 1.0, slot_rows(model, k), ONES, size)
             add_product(work, SCRATCH, 1.0, GATHERED, PULL + model.slots[k, PART], size)
             add_root_gradient(model, work, k, size, by_root)

@@ -34,6 +34,8 @@ class Problem:
     offsets: tuple[Floats | None, ...]
     terms: tuple[Term, ...] = ()
     trials: Floats | None = None
+    clipped: bool = False
+    """Leave upward curvature out of Laplace's determinant, which otherwise has a spike wherever a mode flattens."""
 
     @property
     def n_fixed(self) -> int:

@@ -35,20 +35,27 @@ class Search:
         return self._found[key]
 
     def _best(self, problem: Problem) -> Solution:
+        best = self._from_starts(problem)
+        if not best.converged and best.points == 1 and problem.terms and problem.density.without_inflation:
+            best = self._from_starts(replace(problem, clipped=True))
+        for smaller in self._rivals(problem, best):
+            rival = self.solve(smaller)
+            if rival.converged and (rival.loglik > best.loglik - _WORTHWHILE or not best.converged):
+                larger = replace(problem, clipped=best.problem.clipped or rival.problem.clipped)
+                best = _better(self._beyond(larger, rival), best)
+        return best
+
+    def _from_starts(self, problem: Problem) -> Solution:
         likelihood, choose = self._likelihood(problem)
         best = self._maximise(likelihood, *start(likelihood, first_guess(problem)), choose)
         if problem.density.without_inflation and not _inflation_is_clear(best):
             for share_of_zeros in (0.05, 0.95):
                 best = self._restarted(likelihood, first_guess(problem, share_of_zeros), choose, best)
-        for smaller in self._rivals(best):
-            rival = self.solve(smaller)
-            if rival.converged and (rival.loglik > best.loglik - _WORTHWHILE or not best.converged):
-                best = _better(self._beyond(problem, rival), best)
         return best
 
-    def _rivals(self, best: Solution) -> list[Problem]:
+    def _rivals(self, problem: Problem, best: Solution) -> list[Problem]:
         """The contained models that are already fitted, or that this fit has not plainly left behind."""
-        problem, density, mixed = best.problem, best.problem.density, bool(best.problem.terms)
+        density, mixed = problem.density, bool(problem.terms)
         # In standard errors from zero: a variance seldom has a second peak there, the dispersion more often.
         margins = np.append(np.full(len(best.parameters) - density.dispersed, 2.5), [5.0] * density.dispersed)
         clear = np.abs(best.parameters) > margins * np.sqrt(np.abs(best.covariance.diagonal()))

@@ -26,6 +26,8 @@ class Summary:
     """Per random effect; 1 is Laplace."""
     points_suffice: bool
     no_extra_zeros: bool
+    clipped: bool
+    """See `Problem.clipped`."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ def estimate(sample: Sample, search: Search | None = None) -> Estimation:
         points=max(solution.points for solution in solutions),
         points_suffice=all(solution.points_suffice for solution in solutions),
         no_extra_zeros=has_no_extra_zeros(solutions[0]),
+        clipped=solutions[0].problem.clipped and not has_no_extra_zeros(solutions[0]),
     )
     estimation = Estimation(sample, components, solutions, estimates_of(sample, components, solutions), summary)
     if sample.specification.family_name == "binomial":

@@ -55,6 +55,11 @@ def model_notes(core: Core, crossing: Collection[str] = ()) -> list[str]:
             "With groups that differ this much the Laplace approximation is rough, and may overstate their SD. If the "
             "model can do with one grouping factor, quadrature will give an exact answer."
         )
+    if core.summary.clipped:
+        notes.append(
+            "Some small groups' zeros could equally be extra zeros or low counts, which leaves the plain Laplace "
+            "approximation without a maximum. It was used with their upward curvature left out, and is rougher for it."
+        )
     if not core.summary.points_suffice:
         notes.append(
             f"The likelihood was still changing at {core.summary.points} quadrature points, the most that are tried, "
