@@ -32,7 +32,7 @@ def brute_force(model, rows, size=300_000):
 
 def assert_matches(found, risks):
     assert found["risk"].to_numpy() == pytest.approx(risks.mean(axis=0), rel=0.02)
-    assert found[["lower", "upper"]].to_numpy().T == pytest.approx(np.quantile(risks, [0.025, 0.975], axis=0), rel=0.06)
+    assert pytest.approx(np.quantile(risks, [0.025, 0.975], axis=0), rel=0.06) == found[["lower", "upper"]].to_numpy().T
 
 
 @pytest.mark.parametrize("effects", ["normal", "skew-normal"])
@@ -130,6 +130,7 @@ def test_rows_keep_their_order_and_gaps_are_counted(model, cows, opinions):
         (lambda m, c: m.predict(c.assign(parity=9)), "level '9' was not seen"),
         (lambda m, c: m.predict(c, tested=c.assign(herd="x")), "None of the tested"),
         (lambda m, c: hs.fit_risk("ketosis ~ bhba + (1|herd)", c.assign(ketosis=0)), "only one value"),
+        (lambda m, c: hs.fit_risk("y ~ 1 + (1|herd)", c.assign(y=c["herd"] > "H080"), method="ml"), "same outcome"),
         (lambda m, c: hs.fit_risk("ketosis ~ bhba", c), "exactly one random term"),
         (lambda m, c: hs.fit_risk("ketosis ~ bhba + I(2 * bhba) + (1|herd)", c), "collinear"),
     ],

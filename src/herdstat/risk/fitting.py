@@ -4,13 +4,14 @@ from dataclasses import asdict
 
 from herdstat.data import Data
 from herdstat.data.spelling import as_text
-from herdstat.errors import FormulaError
+from herdstat.errors import FitError, FormulaError
 from herdstat.formula.scaling import orthonormal
 from herdstat.model.identifiability import require_distinct_effects, require_full_rank
 from herdstat.model.sample import Sample, read_sample
 from herdstat.model.simulation import generator
 from herdstat.parallel import require_jobs
 from herdstat.result import Origin, call_text
+from herdstat.risk.cows import Cows
 from herdstat.risk.development import Survey, learn
 from herdstat.risk.opinions import Opinion, read_opinions
 from herdstat.risk.reading import development_cows, row_index
@@ -60,7 +61,7 @@ def fit_risk(
     sample = read_sample(settings.specification, data, sheet)
     variables, cows = sample.variables, development_cows(sample, settings)
     opinions = read_opinions(opinion, settings.herd_column, variables.table, cows.labels)
-    _require_estimable(sample, settings)
+    _require_estimable(sample, cows, settings)
     survey = Survey(variables.table, cows, opinions, row_index(variables, data), variables.notes)
     learned = learn(cows, opinions.frame, settings, generator(seed, 0), jobs)
     defaults = asdict(Settings(formula))
@@ -76,7 +77,7 @@ def fit_risk(
     )
 
 
-def _require_estimable(sample: Sample, settings: Settings) -> None:
+def _require_estimable(sample: Sample, cows: Cows, settings: Settings) -> None:
     fixed = sample.parts[0].fixed
     if len(fixed.names) > MOST_TERMS:
         raise FormulaError(
@@ -87,5 +88,10 @@ def _require_estimable(sample: Sample, settings: Settings) -> None:
     if settings.method == "ml":
         from herdstat.model.estimation import estimate
 
+        if not (cows.totals(cows.outcome) % cows.sizes).any():
+            raise FitError(
+                "In every herd the animals all have the same outcome, so the herd variance is infinite. Model the "
+                "herds themselves, one to a row, with fit and the binomial family."
+            )
         # It names the terms that separate the outcome. Under priors they have a finite estimate, and get a note.
         estimate(sample)

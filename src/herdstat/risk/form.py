@@ -78,7 +78,7 @@ def _instructions(levels: int, about: str) -> list[str]:
         "Judge the herd as a whole, by what you know of its feeding, housing and management. Do not look at test "
         "results of its animals, and do not confer with other experts.",
         "Use the whole scale. If the listed herds are typical, each level will get about as many of them.",
-        "Leave the cell empty if you cannot judge a herd. Do not change the other columns. Save the file when you are done.",
+        "Leave the cell empty if you cannot judge a herd. Do not change the other columns. Then save the file.",
     ]
 
 

@@ -33,7 +33,7 @@ def read_opinions(opinion: Opinion, column: str, cows: Table, labels: Sequence[s
     sources = [] if opinion is None else list(opinion) if isinstance(opinion, list | tuple) else [opinion]
     if not sources:
         return Opinions()
-    tables = [read_table(source, [column, "level", "levels"], optional=["expert"]) for source in sources]  # type: ignore[arg-type]
+    tables = [read_table(source, [column, "level", "levels"], optional=["expert"]) for source in sources]
     frames = []
     for number, table in enumerate(tables):
         name = UNNAMED if len(tables) == 1 else table.path.stem if table.path else f"{UNNAMED} {number + 1}"

@@ -87,5 +87,5 @@ def _cows(settings: Settings, variables: Variables, part: Part) -> Cows:
 
 def row_index(variables: Variables, data: Data) -> pd.Index:
     """Of the rows that were used: a frame's own labels, else positions."""
-    has_index = isinstance(data, pd.DataFrame) and len(data) == len(variables.table)
-    return data.index[variables.rows] if has_index else pd.Index(variables.rows)  # type: ignore[union-attr]
+    index = data.index if isinstance(data, pd.DataFrame) else ()
+    return pd.Index(index if len(index) == len(variables.table) else range(len(variables.table)))[variables.rows]

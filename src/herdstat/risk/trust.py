@@ -47,7 +47,7 @@ def learn_experts(estimate: Floats, cows: Cows, opinions: pd.DataFrame) -> tuple
     beliefs, level = softmax(logs, axis=1), opinions["level"].to_numpy()
     return tuple(
         _learn(str(name), int(levels), level[rows], beliefs[places[rows]], draws.scores[:, 0])
-        for (name, levels), rows in sorted(opinions.groupby(["expert", "levels"]).indices.items())  # type: ignore[misc]
+        for (name, levels), rows in sorted(opinions.groupby(["expert", "levels"]).indices.items())
     )
 
 

@@ -44,7 +44,7 @@ def weigh(
         if name not in names:
             raise HerdstatError(f"trust names '{name}', who gave no opinion.{did_you_mean(str(name), names)}")
     level, (lower, upper, trusts) = finest["level"].to_numpy(), np.empty((3, len(finest)))
-    for (name, levels), rows in finest.groupby(["expert", "levels"]).indices.items():  # type: ignore[misc]
+    for (name, levels), rows in finest.groupby(["expert", "levels"]).indices.items():
         stated = trust.get(str(name)) if isinstance(trust, Mapping) else trust
         edges, who = ndtri(np.arange(int(levels) + 1) / int(levels)), "The expert" if name == UNNAMED else f"'{name}'"
         if stated is None:

@@ -1,12 +1,12 @@
 """A risk model in words, tables and figures."""
 
+import math
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from herdstat import __version__
 from herdstat.report.document import Document, Plot, Table, Verdict, drawn
-from herdstat.report.views.model import ratio_text
 from herdstat.report.wording import interval, listed, number, percent, plural
 from herdstat.risk.posterior.diagnostics import LARGEST_RHAT, LEAST_ESS
 from herdstat.risk.settings import Settings
@@ -61,10 +61,9 @@ def _findings(result: "RiskModel") -> str:
 
 def _tables(result: "RiskModel") -> list[Table]:
     ratios, variation, experts, rows = result.odds_ratios, result.variation, result.experts, result.coefficients
-    limits = [
-        f"{ratio_text(low)} to {ratio_text(high)}" for low, high in zip(ratios["lower"], ratios["upper"], strict=True)
-    ]
-    odds = pd.DataFrame({"Term": ratios["term"], "Ratio": ratios["ratio"], "95% interval": limits})
+    digits = list(map(_digits, ratios["upper"] - ratios["lower"]))
+    odds = pd.DataFrame({"Term": ratios["term"], "Ratio": list(map(number, ratios["ratio"], digits))})
+    odds["95% interval"] = list(map(interval, ratios["lower"], ratios["upper"], digits))
     herds = {"Measure": variation["parameter"].map(_VARIATION), "Estimate": variation["estimate"]} | _limits(variation)
     trust = {
         "Expert": experts["expert"],
@@ -74,11 +73,11 @@ def _tables(result: "RiskModel") -> list[Table]:
     }
     trust["95% interval"] = [
         f"{low:.2f} to {high:.2f}" for low, high in zip(experts["lower"], experts["upper"], strict=True)
-    ]  # type: ignore[assignment]
+    ]
     logs = {"Term": rows["term"], "Estimate": rows["estimate"], "SE": rows["se"]} | _limits(rows)
     chains = result.diagnostics.set_axis(["Parameter", "R-hat", "Bulk ESS", "Tail ESS"], axis=1)
     tables = [
-        Table("Odds ratios", odds, {"Ratio": ratio_text}),
+        Table("Odds ratios", odds),
         Table("Variation between herds", pd.DataFrame(herds)),
         Table(
             "Trust in the experts",
@@ -90,6 +89,11 @@ def _tables(result: "RiskModel") -> list[Table]:
         Table("Sampling", chains, {"R-hat": ".3f", "Bulk ESS": ",.0f", "Tail ESS": ",.0f"}, in_terminal=False),
     ]
     return [table for table in tables if len(table.frame)]
+
+
+def _digits(width: float) -> int:
+    """Enough to show a narrow interval, such as that of an odds ratio per µmol/L."""
+    return min(9, 1 - math.floor(math.log10(width))) if 0 < width < 0.01 else 3
 
 
 def _limits(rows: pd.DataFrame) -> dict[str, pd.Series]:
@@ -130,8 +134,8 @@ def _notes(result: "RiskModel") -> list[str]:
 
 def model_methods(settings: Settings) -> str:
     text = (
-        f"A logistic model, {settings.formula}, with {settings.effects} herd effects was fitted in herdstat {__version__}. "
-        "The effects were integrated out by adaptive Gauss-Hermite quadrature."
+        f"A logistic model, {settings.formula}, with {settings.effects} herd effects was fitted in "
+        f"herdstat {__version__}. The effects were integrated out by adaptive Gauss-Hermite quadrature."
     )
     priors = "The likelihood was maximised." if settings.method == "ml" else f"Priors were {_PRIORS[settings.priors]}."
     return f"{text} {priors}" + " The skew had a standard normal prior." * settings.is_skewed
@@ -140,12 +144,13 @@ def model_methods(settings: Settings) -> str:
 def _methods(result: "RiskModel") -> str:
     parameters = result.learned.parameters
     sampling = (
-        f" The posterior was sampled by {parameters.sampler} in {result.settings.chains} chains of {parameters.n_draws:,} "
-        "draws, and checked by rank-normalised R-hat and effective sample size. Intervals are 95% credible intervals."
+        f" The posterior was sampled by {parameters.sampler} in {result.settings.chains} chains of "
+        f"{parameters.n_draws:,} draws, and checked by rank-normalised R-hat and effective sample size. "
+        "Intervals are 95% credible intervals."
     )
     trust = (
-        " Each expert's levels were modelled as slices of a normal variable whose correlation with the herd effect, the "
-        "trust, was estimated; a trust of 1 gives the method of Ni et al. (2021)."
+        " Each expert's levels were modelled as slices of a normal variable whose correlation with the herd effect, "
+        "the trust, was estimated; a trust of 1 gives the method of Ni et al. (2021)."
     )
     intervals = sampling if parameters.sampler else " Intervals are 95% Wald intervals."
     return model_methods(result.settings) + intervals + trust * bool(result.learned.experts)

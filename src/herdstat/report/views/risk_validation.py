@@ -33,9 +33,13 @@ _AT_CUTOFFS = {
     "sensitivity_90": ("Se for 90% Sp", ".1%"),
 }
 _KEY = (
-    "Brier change is against No opinion, which is the mean risk over herd effects. FREQ drops the herd effect. Numbered "
-    "methods give the median risk: 0 without opinions, others with the expert taken as never wrong on that many levels. "
+    "Brier change is against No opinion, the mean risk over herd effects. FREQ drops the herd effect. Numbered "
+    "methods give the median risk: 0 without opinions, others with the expert taken as right on that many levels. "
     "A bound has seen the outcomes, and cannot be had in practice."
+)
+_BELOW_CHANCE = (
+    "An AUC below 0.5 here means that the predictors say little: holding out a herd with many cases lowers the risks "
+    "that the other herds predict for it."
 )
 _CUTOFFS = "Se and Sp are at Youden's cut-off. Cut-offs come from the herds that the model was fitted to."
 
@@ -45,8 +49,8 @@ def validation(result: "Validation") -> Document:
     rows = table.set_index("method").to_dict("index")
     plain, how = rows[NO_OPINION], _SCHEMES[result.scheme].format(folds=result.folds)
     answer = [
-        f"Measured {how}: {plural(result.n, 'animal')} in {plural(result.n_herds, 'herd')}. Without opinions the AUC is "
-        f"{_with_limits(plain, 'auc', '.3f')}, and the mean risk is {percent(plain['mean_risk'], 1)} where "
+        f"Measured {how}: {plural(result.n, 'animal')} in {plural(result.n_herds, 'herd')}. Without opinions the AUC "
+        f"is {_with_limits(plain, 'auc', '.3f')}, and the mean risk is {percent(plain['mean_risk'], 1)} where "
         f"{percent(result.prevalence, 1)} were cases.",
         *(_verdict(method, rows[method]) for method in (LEARNED, STATED) if method in rows),
     ]
@@ -73,14 +77,15 @@ def validation(result: "Validation") -> Document:
         *(_intervals(table, measures) for measures in (_OVERALL, _AT_CUTOFFS) if result.resamples),
     ]
     methods = (
-        f"{model_methods(result.settings)} Predictions by the methods of Ni et al. (2021), and as the mean risk over herd "
-        f"effects, were assessed {how}. Cut-offs and any trust in experts were estimated from the herds used for fitting."
+        f"{model_methods(result.settings)} Predictions by the methods of Ni et al. (2021), and as the mean risk over "
+        f"herd effects, were assessed {how}. Cut-offs and trust were estimated from the herds used for fitting."
     )
     methods += f" Intervals are 95% percentile intervals from {result.resamples:,} resamples of herds." * bool(
         result.resamples
     )
     title = f"{'Apparent accuracy' if result.scheme == 'apparent' else 'Validation'} of the risk of {name}"
-    return Document(title, answer, tables, plots, _checks(plain), methods=methods)
+    notes = [_BELOW_CHANCE] * (result.scheme == "cross" and plain["auc"] < 0.5)
+    return Document(title, answer, tables, plots, _checks(plain), notes, methods)
 
 
 def _with_limits(row: dict, measure: str, form: str) -> str:
@@ -94,7 +99,7 @@ def _verdict(method: str, row: dict) -> str:
     helps, harms = row.get("brier_change_upper", 0) < 0, row.get("brier_change_lower", 0) > 0
     finding = "help" if helps else "do harm" if harms else "make no clear difference"
     change = _with_limits(row, "brier_change", "+.1%")
-    return f"With {method.lower()}, the opinions {finding}: the Brier score, in which lower is better, changes by {change}."
+    return f"With {method.lower()}, the opinions {finding}: the Brier score (lower is better) changes by {change}."
 
 
 def _checks(row: dict) -> list[Verdict]:
@@ -130,7 +135,7 @@ def _alarms(result: "Validation") -> Table:
     headings = ["Method", "Rule", "Hits", "Misses", "False alarms", "Rightly quiet", "Exact count", "In interval"]
     frame = table.assign(method=table["method"].map(dict(zip(result.found.names, _names(result.table), strict=True))))
     note = (
-        "By count, a herd raises an alarm when its share of animals above the cut-off passes the level; by probability, "
+        "By count, a herd is alarmed when its share of animals above the cut-off passes the level; by probability, "
         "when passing it is more likely than not. In interval is the share of herds within their 95% interval."
     )
     title = f"Herds above a prevalence of {result.alarm * 100:g}%"

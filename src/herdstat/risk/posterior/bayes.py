@@ -4,7 +4,7 @@ import numpy as np
 
 from herdstat.arrays import Floats
 from herdstat.risk.posterior.density import Density
-from herdstat.risk.posterior.diagnostics import are_good, diagnose
+from herdstat.risk.posterior.diagnostics import LEAST_ESS, are_good, diagnose
 from herdstat.risk.posterior.hamiltonian import HamiltonianChains
 from herdstat.risk.posterior.independence import IndependenceChains, Proposal, tune
 from herdstat.risk.posterior.likelihood import Likelihood
@@ -16,6 +16,7 @@ MOST_DRAWS = 8000
 """For each chain, unless more were asked for."""
 _LEAST_EFFICIENCY = 0.1
 _PROBES = 16
+_CONSTANT = np.array([[1.0], [np.inf], [np.inf]])
 _PRIOR_LED = 0.35  # the posterior's SD as a share of the prior's; a half-normal keeps 0.6
 
 
@@ -31,7 +32,9 @@ def sample_posterior(likelihood: Likelihood, settings: Settings, random: np.rand
     probes = peak.point + random.standard_normal((_PROBES, likelihood.size)) @ proposal.root.T
     points_suffice = likelihood.settle_points(density.natural(probes))
     proposal, efficiency = tune(density, proposal, random)
-    for sampler in (IndependenceChains, HamiltonianChains)[efficiency < _LEAST_EFFICIENCY :]:
+    # Hamiltonian paths need an accurate gradient, which a quadrature that has not settled cannot give.
+    samplers: list[type[IndependenceChains | HamiltonianChains]] = [IndependenceChains, HamiltonianChains]
+    for sampler in samplers[efficiency < _LEAST_EFFICIENCY :] if points_suffice else samplers[:1]:
         runner = sampler(density, proposal, settings.chains, random)
         chains, diagnostics = _run(runner, density, settings.draws)
         if are_good(diagnostics):
@@ -63,8 +66,9 @@ def _run(runner: IndependenceChains | HamiltonianChains, density: Density, draws
         reported = likelihood.as_reported(density.natural(chains))
         diagnostics = diagnose(reported if likelihood.is_skewed else reported[..., :-1])
         # A column that a fold of the data leaves empty has a coefficient of exactly zero.
-        diagnostics[:, : reported.shape[2] - 2][:, ~likelihood.basis.transform.any(axis=1)] = [[1], [np.inf], [np.inf]]
-        if are_good(diagnostics) or 2 * chains.shape[1] > MOST_DRAWS:
+        diagnostics[:, : reported.shape[2] - 2][:, ~likelihood.basis.transform.any(axis=1)] = _CONSTANT
+        is_hopeless = not diagnostics[1:].min() * MOST_DRAWS / chains.shape[1] > LEAST_ESS / 2
+        if are_good(diagnostics) or is_hopeless or 2 * chains.shape[1] > MOST_DRAWS:
             return chains, diagnostics
         chains = np.concatenate([chains, runner.advance(chains.shape[1])], axis=1)
 

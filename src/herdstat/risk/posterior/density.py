@@ -26,6 +26,7 @@ class Density:
             # The intercept's prior is on the log odds of the average cow, so the origin of a column is immaterial.
             self._to_scores[0] = cows.design.mean(axis=0) @ basis.transform / WEAK_SD
             self._shift[0] = cows.offset.mean() / WEAK_SD
+            self.prior_sds[0] = np.inf
 
     def __call__(self, points: Floats, with_gradient: bool = False) -> tuple[Floats, Floats]:
         rank, natural = self.likelihood.rank, self.natural(points)

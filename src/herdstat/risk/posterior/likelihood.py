@@ -1,5 +1,7 @@
 """The likelihood of the development herds, on columns whose units and correlations do not matter."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from herdstat.arrays import Floats
@@ -45,7 +47,7 @@ class Likelihood:
         """Use the fewest quadrature points that give `probes` the right relative likelihoods; False if none do."""
         self._use(_POINTS[0])
         coarse = self(probes)[0]
-        for fewer, more in zip(_POINTS, _POINTS[1:], strict=False):
+        for fewer, more in pairwise(_POINTS):
             self._use(more)
             fine = self(probes)[0]
             if np.std(fine - coarse) < _NEGLIGIBLE:

@@ -87,7 +87,7 @@ def _quantiles(
     found: Floats,
     predictor: Floats,
 ) -> None:
-    """found[i] = the t at which the mean over d of P(η[i, d] + effect ≤ t) is `share`. Newton's method, in a bracket."""
+    """found[i] = the t at which the mean over d of P(η[i, d] + effect ≤ t) is `share`, by bracketed Newton steps."""
     n_draws, reach = len(predictor), 0.0
     for d in range(n_draws):
         reach = max(reach, EDGE / WIDTH / per_cell[d])

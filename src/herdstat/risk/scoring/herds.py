@@ -113,7 +113,7 @@ def _add_moments(
 
 @lean_kernel
 def _add_binomials(means: Floats, variances: Floats, chances: Floats) -> None:
-    """chances += at each point a binomial with that mean and variance, of cases or of non-cases, whichever are fewer."""
+    """chances += at each point a binomial with that mean and variance, of cases or non-cases, whichever are fewer."""
     size = len(chances) - 1
     for point in range(len(means)):
         is_mirrored = means[point] > size / 2

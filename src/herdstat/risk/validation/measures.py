@@ -70,7 +70,7 @@ class Accuracy:
     def measures(self, totals: Floats) -> Floats:
         """From totals of `sums` to MEASURES, both on the first axis.
 
-        Away from the totals of the data themselves, the AUC is right to first order and the slope takes one Newton step.
+        Away from the data's own totals, the AUC is right to first order and the slope takes one Newton step.
         """
         cases, others, outranks, outranked, squares, base, risk, score, tilt, w0, w1, w2, *right = totals
         cows = cases + others
@@ -100,7 +100,7 @@ def resampled_limits(methods: list[Accuracy], resamples: int, random: np.random.
 
 
 def _recalibrate(log_odds: Floats, outcome: Floats) -> tuple[float, float]:
-    """The intercept and slope of a logistic regression; NaN where the risks are all equal or sort the cows perfectly."""
+    """The intercept and slope of a logistic regression; NaN where the risks are equal or sort the cows perfectly."""
     sick, well = log_odds[outcome == 1], log_odds[outcome == 0]
     if sick.min() >= well.max() or sick.max() <= well.min():
         return np.nan, np.nan

@@ -59,7 +59,7 @@ def methods_for(learned: Learned, opinions: pd.DataFrame, trust: Trust, ranked: 
 
 
 def true_levels(cows: Cows, levels: int) -> tuple[Ints, Ints, Ints]:
-    """The herds, and the lowest and highest level that their observed prevalence fits. Tied herds share their levels."""
+    """The herds, and the lowest and highest level that their observed prevalence fits. Tied herds share levels."""
     herds = np.flatnonzero(cows.sizes)
     prevalence = cows.totals(cows.outcome)[herds] / cows.sizes[herds]
     ordered = np.sort(prevalence)

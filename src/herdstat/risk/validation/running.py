@@ -72,7 +72,7 @@ def validate(
         )
     if len(np.unique(found.cows.outcome)) < 2:
         raise DataError(
-            f"Among the {len(found.cows):,} animals to be predicted, the outcome has only one value, so accuracy cannot "
+            f"Among the {len(found.cows):,} animals predicted, the outcome has only one value, so accuracy cannot "
             "be measured. Validate on more herds."
         )
     options: dict[str, Any] = {"scheme": scheme, "folds": folds if scheme == "cross" else None, "opinion": opinion}
