@@ -70,6 +70,18 @@ def test_the_noisier_slopes_of_herds_with_gaps_are_no_cluster():
     assert (result.table["clusters"][0], result.n_clusters) == (2, 1)
 
 
+def test_a_few_wild_slopes_from_two_visits_are_no_cluster():
+    random, chosen, by_bic = np.random.default_rng(0), [], []
+    for _ in range(10):
+        values = random.normal(size=(150, 4))
+        values[:15, :2] = np.nan
+        result = clustered(values, "trend")
+        chosen.append(result.n_clusters)
+        by_bic.append(result.table["clusters"][0])
+    assert chosen.count(1) >= 9
+    assert by_bic.count(1) <= 5
+
+
 def test_a_rare_cluster_that_stands_apart_is_kept_among_thousands():
     values = np.random.default_rng(0).normal(size=(8000, 4))
     values[:24] += 3

@@ -25,6 +25,7 @@ from herdstat.trajectories.sample import Herds
 from herdstat.trajectories.screening import screen
 from herdstat.trajectories.search import Tried, default_starts
 from herdstat.trajectories.slope_kmeans import fit_kmeans
+from herdstat.trajectories.slopes import fit_lines
 from herdstat.trajectories.space import WAYS, imputed, space_for
 from herdstat.trajectories.stability import resampled_stability
 
@@ -111,6 +112,8 @@ def cluster(
         values = imputed(values, np.random.default_rng([seed, 6]))
     space = space_for(by, screened.courses.times.positions, values)
     herds = space.herds(values)
+    if by == "trend" and np.isnan(values).any():
+        herds = replace(herds, relative_sds=fit_lines(values, space.times).relative_sds()[herds.rows])
     menu = menu_for(herds, menu, counts)
     choice = _fit(herds, menu, method, starts or default_starts(menu, herds), seed, jobs)
     mixture = choice.mixture.reordered(space.order(choice.mixture))

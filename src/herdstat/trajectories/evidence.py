@@ -16,6 +16,7 @@ from herdstat.trajectories.surplus import MOST_HERDS
 
 SIMULATIONS = 99
 LEVEL = 0.05
+MOST_UNEVEN_SLOPES = 2000
 # A short search, the same for the data as for each simulated set, keeps the test both fair and quick.
 _COVARIANCES = ("EEI", "EEA", "EVI", "VVA")
 _FEWEST_COUNTS = 4
@@ -41,11 +42,12 @@ class Evidence:
 
 
 def weigh_evidence(herds: Herds, menu: Menu, proposed: int, seed: int, jobs: int | None) -> Evidence | None:
-    """None where the test is not needed. Only shapes need it beyond `MOST_HERDS`, and take a sample of that size."""
-    if len(herds) > MOST_HERDS and not herds.geometry.is_shape:
+    """None where there are herds enough for BIC to need no help. Shapes always need it, and take a sample."""
+    most = MOST_HERDS if herds.relative_sds is None else MOST_UNEVEN_SLOPES
+    if len(herds) > most and not herds.geometry.is_shape:
         return None
     random = np.random.default_rng([seed, 2])
-    herds = herds.at_most(MOST_HERDS, random)
+    herds = herds.at_most(most, random)
     single = one_cluster(herds)
     if single.collapsed:
         return None
@@ -68,7 +70,10 @@ def weigh_evidence(herds: Herds, menu: Menu, proposed: int, seed: int, jobs: int
 
 def _simulated_gain(herds: Herds, menu: Menu, mean: Floats, spread: Floats, seed: int, simulation: int) -> float:
     random = np.random.default_rng([seed, 3, simulation])
-    features = (mean + random.standard_normal((len(herds), len(mean))) @ spread) @ herds.geometry.contrasts
+    deviations = random.standard_normal((len(herds), len(mean))) @ spread
+    if herds.relative_sds is not None:
+        deviations *= herds.relative_sds[:, None]
+    features = (mean + deviations) @ herds.geometry.contrasts
     features[herds.missing] = np.nan
     return _gain(herds.with_values(standardised(features) if herds.geometry.is_shape else features), menu, random)
 

@@ -46,6 +46,8 @@ class Herds:
     sample: Sample
     rows: Ints
     """Each herd's row in the array that it came from."""
+    relative_sds: Floats | None = None
+    """For slopes from unlike visits: how much each would vary, were there no clusters, over how much they all do."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -72,7 +74,8 @@ class Herds:
         chosen, whole = np.sort(chosen), self.sample
         values = np.ascontiguousarray(whole.values[:, chosen])
         part = whole._replace(values=values, filled=whole.filled[chosen], pattern=whole.pattern[chosen])
-        return Herds(self.geometry, part, self.rows[chosen])
+        sds = None if self.relative_sds is None else self.relative_sds[chosen]
+        return Herds(self.geometry, part, self.rows[chosen], sds)
 
     def at_most(self, most: int, random: np.random.Generator) -> "Herds":
         return self if len(self) <= most else self.take(random.choice(len(self), most, replace=False))

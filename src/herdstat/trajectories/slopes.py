@@ -15,12 +15,24 @@ class Lines:
     mean_time: Floats
     mean_value: Floats
     visits: Ints
+    time_squares: Floats
+    """Σ(t − t̄)² over the herd's visits."""
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
         from scipy.special import stdtrit
 
         margin = stdtrit(np.maximum(self.visits - 2, 1), 0.5 + level / 2) * self.se
         return self.slope - margin, self.slope + margin
+
+    def relative_sds(self) -> Floats:
+        """Each slope's SD over that of all, were the herds one group: few or close visits make a slope noisier."""
+        total, spare_visits = self.slope.var(), self.visits - 2
+        noise = 1.0 / self.time_squares
+        most = total / noise.mean()
+        residual = np.nansum(self.se**2 * self.time_squares * spare_visits) / max(spare_visits.sum(), 1)
+        # With no herd of three visits the noise is unknown, and all of the variance is put down to it.
+        noise *= min(residual, most) if spare_visits.any() else most
+        return np.sqrt(np.maximum(1.0 + (noise - noise.mean()) / total, 0.0))
 
 
 def fit_lines(values: Floats, times: Floats) -> Lines:
@@ -35,4 +47,4 @@ def fit_lines(values: Floats, times: Floats) -> Lines:
         slope = (time_offset * value_offset).sum(axis=1) / spread
         squares = ((value_offset - slope[:, None] * time_offset) ** 2).sum(axis=1)
         se = np.where(visits > 2, np.sqrt(squares / (visits - 2) / spread), np.nan)
-    return Lines(slope, se, mean_time, mean_value, visits)
+    return Lines(slope, se, mean_time, mean_value, visits, spread)
