@@ -5,6 +5,7 @@ import pytest
 from simulated import herds
 
 import herdstat as hs
+from herdstat.engine.mode import Mode
 
 DATA = herds()
 
@@ -113,3 +114,23 @@ def test_no_model_ends_below_one_that_it_contains(seed):
     assert all(fit.converged for fit in fits.values())
     for larger, smaller in [("negbin", "poisson"), ("zip", "poisson"), ("zinb", "zip"), ("zinb", "negbin")]:
         assert fits[larger].loglik > fits[smaller].loglik - 1e-3
+
+
+def test_where_laplace_has_only_spikes_the_fit_says_what_it_did_instead():
+    data = herds(3, n=300, n_herds=200, sd=1, intercept=1.5)
+    fit = hs.fit("y ~ x + (1|herd) + (1|month)", data, "zip", zero="~ 1")
+    exact = hs.fit("y ~ x + (1|herd)", data, "zip", zero="~ 1")
+    assert fit.converged
+    assert "upward curvature left out" in " ".join(str(fit).split())
+    assert fit.random["sd"][0] == pytest.approx(exact.random["sd"][0], rel=0.1)
+
+
+def test_a_fit_that_fails_shows_no_estimates_and_does_not_predict(monkeypatch):
+    monkeypatch.setattr(Mode, "find", lambda *_: False)
+    fit = hs.fit("y ~ x + (1|herd)", DATA, "gaussian")
+    assert fit.to_dict()["converged"] is False
+    assert fit.coefficients["se"].isna().all()
+    assert "did not converge" in str(fit)
+    assert "Coefficients" not in str(fit)
+    with pytest.raises(hs.HerdstatError, match="did not converge"):
+        fit.predict()
