@@ -58,7 +58,7 @@ def trouble(seed):
     for family, fit in fits.items():
         str(fit)
         if not fit.converged:
-            found[family] = "not converged"
+            found[family] = "infinite variance, named" if fit.boundaries else "not converged"
         elif fit.coefficients["se"].isna().any() and not fit.boundaries:
             found[family] = "unnamed boundary"
         elif any(fits[inner].converged and fit.loglik < fits[inner].loglik - 1e-3 for inner in CONTAINS[family]):

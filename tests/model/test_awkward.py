@@ -125,6 +125,12 @@ def test_where_laplace_has_only_spikes_the_fit_says_what_it_did_instead():
     assert fit.random["sd"][0] == pytest.approx(exact.random["sd"][0], rel=0.1)
 
 
+def test_herds_that_are_all_or_nothing_fail_with_that_cause():
+    fit = hs.fit("sick ~ x + (1|herd)", DATA.assign(sick=DATA["herd"] > "H12"), "binomial")
+    assert not fit.converged
+    assert "variance of 'herd' runs to its boundary at infinity (separation)" in fit.boundaries[0]
+
+
 def test_a_fit_that_fails_shows_no_estimates_and_does_not_predict(monkeypatch):
     monkeypatch.setattr(Mode, "find", lambda *_: False)
     fit = hs.fit("y ~ x + (1|herd)", DATA, "gaussian")

@@ -67,7 +67,7 @@ def test_models_that_are_not_nested_are_refused(formula, family):
 
 
 def alarms(fit):
-    return {test.name for test in fit.check(simulations=39).tests if not test.passed}
+    return {test.name for test in fit.check(simulations=59).tests if not test.passed}
 
 
 @pytest.mark.parametrize("family", ["poisson", "zinb", "hurdle-negbin"])

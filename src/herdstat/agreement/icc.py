@@ -10,11 +10,12 @@ from herdstat.agreement.setting import setting_of
 from herdstat.agreement.transforms import COMPARATORS, TRANSFORMS, transformed
 from herdstat.data import Data, read_table
 from herdstat.data.spelling import as_text
-from herdstat.errors import FitError, HerdstatError, require_choice, require_proportion
+from herdstat.errors import HerdstatError, require_choice, require_proportion
 from herdstat.model.bootstrap import bootstrap
 from herdstat.model.estimation import estimate
 from herdstat.model.fitting import fit_of
 from herdstat.model.intervals import bootstrap_intervals
+from herdstat.model.prediction import require_converged
 from herdstat.model.sample import read_sample
 from herdstat.model.specification import Specification
 from herdstat.result import Origin, call_text
@@ -95,10 +96,7 @@ def icc(
         sample, pairing = pair(transformed(read_sample(specification, table), transform), names, unit_effect)
         setting, estimation = setting_of(sample, pairing, at), estimate(sample)
         fit, limits, notes = fit_of(estimation, data, sheet), None, sample.variables.notes
-        if not fit.converged:
-            raise FitError(
-                f"The {fit.core.family.title} model did not converge, so it gives no ICC. Try a simpler one."
-            )
+        require_converged(fit.core, "find an ICC")
         if interval == "profile":
             limits = profile_interval(estimation, setting, level)
         elif interval == "bootstrap":

@@ -15,7 +15,7 @@ from herdstat.cli.model_options import (
     number_or_column,
 )
 from herdstat.cli.parallel_options import ParallelOptions
-from herdstat.errors import FitError, HerdstatError
+from herdstat.errors import HerdstatError
 
 
 def command(
@@ -59,6 +59,7 @@ def command(
     from herdstat.data import read_table
     from herdstat.formula.parse import parse
     from herdstat.model.fitting import fit
+    from herdstat.model.prediction import require_converged
     from herdstat.parallel import scheduler_at
 
     if against and (save or check or output.out):
@@ -73,10 +74,7 @@ def command(
             first, second = (fit(text, table, family, **model) for text in (formula, against))
             return deliver(first.lr_test(second, seed=computing.seed, jobs=computing.jobs), output)
         result = fit(formula, file, family, **model, interval=interval, seed=computing.seed, jobs=computing.jobs)
-        if not result.converged:
-            raise FitError(
-                "The fit did not converge, so it has no usable estimates. Try fewer terms or another family."
-            )
+        require_converged(result.core, "report estimates")
         if check or output.report:
             result = result.checked(seed=computing.seed, jobs=computing.jobs)
     return deliver(result, output, table=result.coefficients, save=save)

@@ -124,7 +124,7 @@ def compare(
         if fit.converged and math.isfinite(fit.loglik):
             fits.append(fit)
         else:
-            failures.append((fit.family, "it did not converge."))
+            failures.append((fit.family, " ".join(["it did not converge.", *fit.boundaries])))
     if not fits:
         raise FitError("None of the six models converged. Try fewer terms or random effects.")
     fits.sort(key=lambda fit: round(getattr(fit, criterion), 4))

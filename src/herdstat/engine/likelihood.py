@@ -13,6 +13,7 @@ from herdstat.engine.quadrature import Quadrature
 from herdstat.engine.workspace import Workspace
 
 TIGHT = 1e-7
+BOUNDLESS_SD = 25.0  # on the log or logit scale the groups are then all or nothing, and the search is given up
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -48,8 +49,10 @@ class Likelihood:
         """How many leading parameters are not the optimiser's to move."""
 
     def __call__(self, free: Floats, tolerance: float = TIGHT) -> tuple[float, Floats]:
-        """Value and gradient at the parameters after the implicit ones; −∞ where no mode is found."""
+        """Value and gradient at the parameters after the implicit ones; −∞ where they cannot be had."""
         space = self.space
+        if self.largest_root(free) > 1.6 * BOUNDLESS_SD:
+            return -math.inf, np.zeros(len(free))
         self.place(free)
         gradient = np.zeros(self.n_parameters)
         value = self._restriction(tolerance, gradient) if self.integrated and not self.implicit else 0.0
@@ -62,6 +65,11 @@ class Likelihood:
             return -math.inf, np.zeros(len(free))
         self._last_good[:] = space.model.effects
         return value + remainder + self.integrated * _HALF_LOG_TWO_PI, gradient[self.implicit :]
+
+    def largest_root(self, free: Floats) -> float:
+        """On the log or logit scale; 0 for a Gaussian model, whose effects are in the outcome's units."""
+        roots = free[self._roots.start - self.implicit : self._roots.stop - self.implicit]
+        return 0.0 if self._gaussian else max(map(abs, roots.tolist()), default=0.0)
 
     def place(self, free: Floats) -> None:
         space, implicit = self.space, self.implicit

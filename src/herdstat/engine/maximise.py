@@ -5,13 +5,14 @@ import math
 import numpy as np
 
 from herdstat.arrays import Bools, Floats
-from herdstat.engine.likelihood import TIGHT, Likelihood
+from herdstat.engine.likelihood import BOUNDLESS_SD, TIGHT, Likelihood
 from herdstat.engine.optimiser import Objective, Point, climb, curvature, positive_inverse
 from herdstat.engine.points import POINTS, add_points
 from herdstat.engine.solution import Solution, solution_at
 
 _GAIN = 1e-5
 _FLAT_GAIN = 1e-8
+_LAPLACE_RUNAWAY = 5.0  # with tiny groups Laplace can race to a huge SD that quadrature would never choose
 
 
 def maximise(likelihood: Likelihood, point: Point, inverse: Floats, choose_points: bool = False) -> Solution:
@@ -35,12 +36,17 @@ def maximise(likelihood: Likelihood, point: Point, inverse: Floats, choose_point
             # Laplace has spikes where a zero-inflated group's peak flattens, and would lead the search to one.
             likelihood.use_points(POINTS[2])
             point = Point(point.x, *likelihood(point.x, 1e-4))
-        point, inverse, _ = climb(likelihood, point, inverse, reach, 0.05, most_steps=15)
+        nearer = climb(likelihood, point, inverse, reach, 0.05, most_steps=15)
+        if likelihood.largest_root(nearer[0].x) < _LAPLACE_RUNAWAY:
+            point, inverse, _ = nearer
         point, suffice = add_points(likelihood, point, inverse)
     for _ in range(8 if len(reach) else 0):
         if not math.isfinite(point.value):
             break
         point, inverse, _ = climb(likelihood, point, inverse, reach, _GAIN)
+        if likelihood.largest_root(point.x) > BOUNDLESS_SD:
+            trail.clear()
+            break
         if (inverse.diagonal() * reach**2).max() > 25.0:
             point, inverse, _ = climb(likelihood, point, inverse, reach, _FLAT_GAIN)
         if choose_points:

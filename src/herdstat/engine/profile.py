@@ -154,10 +154,10 @@ class Profile:
                 return Limit(sign * (value + (drop - fallen) * _wall_slope(fallen / drop, power) / weight), x)
             here = math.log(weight), math.log(max(fallen, 1e-3) / drop)
             if fallen < drop and far is None:
-                if abs(value - reached) < 1e-5 * spread and here[0] > math.log(30 / spread):
-                    return Limit(sign * value, x)
                 if np.abs(x - self.top.x).max() > 30.0:
                     return Limit(sign * math.inf, x)
+                if abs(value - reached) < 1e-5 * spread and here[0] > math.log(30 / spread):
+                    return Limit(sign * value, x)
             previous = short if fallen < drop else far
             if fallen < drop:
                 short, reached = here, value

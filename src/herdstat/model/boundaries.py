@@ -4,12 +4,23 @@ import numpy as np
 
 from herdstat.formula.matrix import INTERCEPT
 from herdstat.model.core import Core
+from herdstat.model.estimates import Estimates
 
 
 def boundaries(core: Core) -> list[str]:
     if not core.summary.converged:
-        return []
+        return boundless_variances(core.estimates)
     return [*_variances(core), *_dispersion(core), *_coefficients(core)]
+
+
+def boundless_variances(estimates: Estimates) -> list[str]:
+    """For a fit that did not converge, the variances that ran off."""
+    return [
+        f"The variance of '{':'.join(term.group)}'{' in the zero part' * term.part} runs to its boundary at infinity "
+        "(separation): its groups are all or nothing. Analyse one row for each group, or take its term out."
+        for term, cells in zip(estimates.terms, estimates.root_slices, strict=True)
+        if estimates.unidentified[cells].any()
+    ]
 
 
 def _variances(core: Core) -> list[str]:

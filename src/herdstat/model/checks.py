@@ -32,6 +32,7 @@ from herdstat.model.simulation import Simulator, generator
 from herdstat.result import Origin, Result, plain
 
 LEVEL = 0.05
+_FEWEST = 40  # simulations, with which a two-sided p-value can just fall below the level
 
 
 @dataclass(frozen=True)
@@ -90,12 +91,12 @@ def check(
     require_converged(core, "check its residuals")
     if simulations is None:
         simulations = 199 if core.summary.n <= 100_000 else 79
-    require_whole("simulations", simulations, 39, MOST_DRAWS)
+    require_whole("simulations", simulations, _FEWEST, MOST_DRAWS)
     model, outcome = simulator_of(estimation), estimation.sample.outcome.values
     observed = discrepancies(model, outcome, fitted_rows(estimation.sample).predictors(core)[0])
     answers = in_batches(partial(_simulated_discrepancies, model, seed), simulations, jobs, "Checking")
     simulated = np.array([answer for answer in answers if answer is not None])
-    if len(simulated) < 39:
+    if len(simulated) < _FEWEST:
         raise FitError("The group effects of most simulated outcomes could not be found, so no check can be made.")
     tests = [_outlier_test(observed, simulated)]
     if core.family.is_count or np.max(model.trials) > 1:
@@ -131,31 +132,31 @@ def _dispersion_test(observed: Floats, simulated: Floats) -> Test:
     p, high = _two_sided(observed, simulated, DISPERSION)
     typical = float(np.median(simulated[:, DISPERSION]))
     ratio = f"{observed[DISPERSION] / max(typical, 1e-12):,.2f} times the variance that the model expects"
-    if p > LEVEL:
+    if p >= LEVEL:
         verdict = f"The spread is as the model expects: {ratio.removesuffix(' that the model expects')}."
     elif high:
         verdict = f"Overdispersed: the data have {ratio}, so the intervals are too narrow."
     else:
         verdict = f"Underdispersed: the data have only {ratio}, so the intervals are too wide."
-    return Test("dispersion", float(observed[DISPERSION]), typical, p, p > LEVEL, verdict)
+    return Test("dispersion", float(observed[DISPERSION]), typical, p, p >= LEVEL, verdict)
 
 
 def _zero_test(core: Core, observed: Floats, simulated: Floats) -> Test:
     p, high = _two_sided(observed, simulated, ZERO_SCORE)
     zeros = core.description["zeros"]
     counted = f"{zeros['observed']:,} seen, {zeros['expected']:,.1f} expected"
-    if p > LEVEL:
+    if p >= LEVEL:
         verdict = f"The number of zeros is as the model expects: {counted}."
     else:
         verdict = f"{'More' if high else 'Fewer'} zeros than the model can explain: {counted}."
-    return Test("zeros", zeros["observed"], zeros["expected"], p, p > LEVEL, verdict)
+    return Test("zeros", zeros["observed"], zeros["expected"], p, p >= LEVEL, verdict)
 
 
 def _outlier_test(observed: Floats, simulated: Floats) -> Test:
     p, typical = _upper_p(observed[SURPRISE], simulated[:, SURPRISE]), float(simulated[:, OUTLIERS].mean())
     counted = f"{observed[OUTLIERS]:,.0f} with a chance under 1 in 1,000, where {typical:,.1f} are expected"
-    if p > LEVEL:
+    if p >= LEVEL:
         verdict = f"No more outliers than the model expects: {counted}."
     else:
         verdict = f"Some values are more extreme than the model allows: {counted}. Look for slips in the data."
-    return Test("outliers", float(observed[OUTLIERS]), typical, p, p > LEVEL, verdict)
+    return Test("outliers", float(observed[OUTLIERS]), typical, p, p >= LEVEL, verdict)

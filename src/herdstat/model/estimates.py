@@ -8,12 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from herdstat.arrays import Bools, Floats
+from herdstat.engine.likelihood import BOUNDLESS_SD
 from herdstat.engine.solution import Solution
 from herdstat.formula.scaling import involved
 from herdstat.model.components import Component
 from herdstat.model.sample import Sample
-
-_BOUNDLESS_SD = 25.0  # on the log or logit scale: the groups are all or nothing
 
 
 @dataclass(frozen=True)
@@ -101,14 +100,14 @@ def estimates_of(sample: Sample, components: list[Component], solutions: list[So
     for component, solution, jacobian in zip(components, solutions, jacobians(components, parameters), strict=True):
         covariance += jacobian @ solution.covariance @ jacobian.T
         n_fixed = sum(len(basis.transform) for basis in component.bases)
-        if len(solution.unidentified) or len(component.bases[0].aliases):
+        if solution.converged and (len(solution.unidentified) or len(component.bases[0].aliases)):
             unidentified[first : first + n_fixed] = _loose_coefficients(component, solution, jacobian[first:][:n_fixed])
             loose = np.abs(solution.unidentified).max(axis=0, initial=0.0) > 0.05
             loose[: component.problem.n_fixed] = False
             unidentified |= jacobian[:, loose].any(axis=1)
         if not component.problem.density.gaussian:
             roots = slice(component.problem.n_fixed, len(solution.parameters) - component.problem.density.dispersed)
-            unidentified |= jacobian[:, roots][:, np.abs(solution.parameters[roots]) > _BOUNDLESS_SD].any(axis=1)
+            unidentified |= jacobian[:, roots][:, np.abs(solution.parameters[roots]) > BOUNDLESS_SD].any(axis=1)
         first += n_fixed
     if not all(solution.converged for solution in solutions):
         covariance[:] = math.nan

@@ -11,6 +11,7 @@ from herdstat.data import Data
 from herdstat.errors import FitError, HerdstatError, require_proportion
 from herdstat.families.distributions import expit
 from herdstat.formula.variables import Variables
+from herdstat.model.boundaries import boundaries
 from herdstat.model.core import Core
 from herdstat.model.expectation import Quantity, above, gradients, linearise, mean_of, zero_of
 from herdstat.model.rows import Rows
@@ -25,7 +26,8 @@ def normal_quantile(level: float) -> float:
 
 def require_converged(core: Core, purpose: str) -> None:
     if not core.summary.converged:
-        raise FitError(f"This fit did not converge, so it cannot be used to {purpose}. Try a simpler model.")
+        cause = " ".join(boundaries(core)) or "Try fewer terms, or a simpler family."
+        raise FitError(f"This fit did not converge, so it cannot be used to {purpose}. {cause}")
 
 
 def predict_rows(core: Core, rows: Rows, exceed: float | None, level: float) -> pd.DataFrame:

@@ -75,7 +75,10 @@ def _estimates(stored: dict[str, Any]) -> Estimates:
     names = tuple(map(tuple, stored["names"]))
     terms = tuple(TermLayout(t["part"], tuple(t["group"]), tuple(t["names"]), t["n_levels"]) for t in stored["terms"])
     size = sum(map(len, names)) + sum(len(term.names) ** 2 for term in terms) + 1
-    vector, covariance = _finite(stored["vector"], size), _finite(stored["covariance"], size, size)
+    vector, covariance = (
+        saved.finite_array(stored["vector"], size),
+        saved.finite_array(stored["covariance"], size, size),
+    )
     return Estimates(names, terms, vector, covariance, np.array(stored["unidentified"], bool).reshape(size))
 
 
@@ -87,12 +90,10 @@ def _effects(stored: dict[str, Any], estimates: Estimates) -> Effects:
         if [len(column) for column in labels] != [term.n_levels] * len(term.group):
             raise ValueError("its groups' labels do not match their effects")
     pairs = np.array(stored["pairs"], np.int64)
-    modes, sensitivity = _finite(stored["modes"], size), _finite(stored["sensitivity"], size, estimates.n_coefficients)
-    return Effects(stored["labels"], places, modes, sensitivity, pairs, _finite(stored["covariances"], len(pairs)))
-
-
-def _finite(values: list[Any], *shape: int) -> np.ndarray:
-    array = np.array(values, float).reshape(shape)
-    if not np.isfinite(array).all():
-        raise ValueError("some of its numbers are missing")
-    return array
+    modes, sensitivity = (
+        saved.finite_array(stored["modes"], size),
+        saved.finite_array(stored["sensitivity"], size, estimates.n_coefficients),
+    )
+    return Effects(
+        stored["labels"], places, modes, sensitivity, pairs, saved.finite_array(stored["covariances"], len(pairs))
+    )
