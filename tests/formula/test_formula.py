@@ -1,5 +1,6 @@
 import formulaic
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -171,3 +172,18 @@ def test_orthonormal_columns_give_the_same_predictor():
     basis = orthonormal(original)
     np.testing.assert_allclose(basis.columns @ basis.columns.T / 400, np.eye(4), atol=1e-8)
     np.testing.assert_allclose(basis.transform.T @ original, basis.columns, atol=1e-7)
+
+
+@pytest.mark.parametrize("text", ["log(exp(x), 10)", "log(exp(x), base=10)"])
+def test_log_takes_a_base_as_in_r(text):
+    assert matrix(text).values[1] == pytest.approx(DATA["x"] / np.log(10))
+
+
+def test_durations_are_days_and_dates_are_said_to_be_categories():
+    days = np.arange(len(DATA)) % 4 * 1.5
+    data = DATA.assign(since=pd.to_timedelta(days, unit="D"), date=pd.to_datetime(days // 1, unit="D"))
+    assert matrix("since", data).values[1] == pytest.approx(days)
+    table = read_table(data.assign(since=data["since"].shift()), ["since", "date"])
+    assert np.isnan(table.numbers("since")[0])
+    assert len(table.predictor("date").categories) == 4
+    assert "each date was taken as a category" in table.notes[-1]

@@ -43,6 +43,9 @@ def plain_numbers(column: Column) -> Floats | None:
     if column.storage in "iufb":
         numbers = cells.astype(float) if isinstance(cells, np.ndarray) else cells.to_numpy(float, True, np.nan)
         return _finite(column, numbers) if column.storage == "f" else numbers
+    if column.storage == "m":
+        column.note("durations were read as numbers of days")
+        return np.asarray(cells / np.timedelta64(1, "D"), float)
     return _cast(column) if isinstance(cells, pa.ChunkedArray) else None
 
 

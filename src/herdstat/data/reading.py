@@ -5,13 +5,14 @@ import io
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias, Union
 
 import pandas as pd
 
 from herdstat.data.body import cut_table
-from herdstat.data.frames import from_pandas, from_polars
+from herdstat.data.frames import IN_MEMORY, from_pandas, from_polars
 from herdstat.data.limits import MAX_BYTES, require_within
 from herdstat.data.raw import RawTable
 from herdstat.data.spelling import as_text
@@ -29,12 +30,18 @@ _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_table(
-    data: Data, columns: Iterable[str], *, optional: Iterable[str] = (), sheet: str | int | None = None
+    data: Data,
+    columns: Iterable[str],
+    *,
+    optional: Iterable[str] = (),
+    sheet: str | int | None = None,
+    called: str = IN_MEMORY,
 ) -> Table:
     """A frame, a file or standard input ('-') as a table with at least one row.
 
     `columns` must be there, and show which row of a file is its header; `optional` ones may be. `sheet` is a
-    workbook's sheet, by name or counting from 1; by default it is the first that has the columns.
+    workbook's sheet, by name or counting from 1; by default it is the first that has the columns. `called` is
+    what messages call a frame, where a function takes several.
     """
     if isinstance(data, Table):
         return data
@@ -43,19 +50,21 @@ def read_table(
         path = None if str(data) == "-" else as_path(data)
         raw = _from_file(path, list(map(as_text, columns)), list(map(as_text, optional)), sheet)
     else:
-        raw = _from_frame(data, [*columns, *optional])
+        raw = replace(_from_frame(data, [*columns, *optional], called), source=called)
     if not raw.length:
         raise DataError(f"The table in {raw.source} is empty: it has no rows of data.")
     return Table(raw, path, columns, optional)
 
 
-def _from_frame(data: object, wanted: Sequence[str]) -> RawTable:
+def _from_frame(data: object, wanted: Sequence[str], called: str) -> RawTable:
     if isinstance(data, pd.DataFrame):
         return from_pandas(data, wanted)
     if type(data).__module__.startswith("polars.") and hasattr(data, "lazy"):
         return from_polars(data)
     hint = " Wrap it in pd.DataFrame(...)." if isinstance(data, Mapping | list) else ""
-    raise DataError(f"The data must be a pandas or polars frame, or a file's path, not {type(data).__name__}.{hint}")
+    raise DataError(
+        f"{called.capitalize()} must be a pandas or polars frame, or a file's path, not {type(data).__name__}.{hint}"
+    )
 
 
 def _from_file(path: Path | None, needed: list[str], optional: list[str], sheet: str | int | None) -> RawTable:

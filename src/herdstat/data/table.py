@@ -75,6 +75,8 @@ class Table:
         if column.storage != "b" and (numbers := plain_numbers(column)) is not None:
             return numbers
         if column.storage != "O" or column.is_categorical or not is_mostly_numbers(column):
+            if not column.is_categorical and is_mostly_dates(column):
+                column.note("each date was taken as a category; for a trend, use a column of days")
             return self.factor(name)
         written = name if name.isidentifier() else f"`{name}`"
         return to_numbers(column, advice=f" If the column holds categories, write C({written}) in the formula.")

@@ -77,6 +77,11 @@ class Expression:
                 return [float(value(item)) for item in items]
             case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name in PLAIN:
                 return PLAIN[name](value(argument))
+            case (
+                ast.Call(func=ast.Name(id="log"), args=[x, base], keywords=[])
+                | ast.Call(func=ast.Name(id="log"), args=[x], keywords=[ast.keyword(arg="base", value=base)])
+            ):
+                return np.log(value(x)) / np.log(value(base))
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=keywords) if name in LEARNING:
                 state = states.setdefault(f"{self.text} at {node.col_offset}", {})
                 options = {str(keyword.arg): value(keyword.value) for keyword in keywords}
