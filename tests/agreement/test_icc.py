@@ -223,3 +223,21 @@ def test_two_vets_are_named_as_what_widens_the_interval():
 def test_message(formula, options, message):
     with pytest.raises(hs.HerdstatError, match=message):
         hs.icc(formula, COLONIES.assign(kit="kit " + COLONIES["vet"]), **options)
+
+
+@pytest.mark.parametrize("family", ["hurdle-poisson", "hurdle-negbin"])
+def test_a_hurdle_gains_the_unit_effect_as_if_it_were_written(family):
+    added = hs.icc(FORMULA, COLONIES, "vet", family, interval=None)
+    written = hs.icc(FORMULA + " + (1|dairy:pen:day)", COLONIES, "vet", family, interval=None)
+    assert added.pairing.unit == ("dairy", "pen", "day")
+    assert added.estimate == pytest.approx(written.estimate)
+
+
+def test_a_single_sampler_and_odd_options_are_named():
+    with pytest.raises(hs.HerdstatError, match="'vet' has only one level"):
+        hs.icc(FORMULA, COLONIES[COLONIES["vet"] == COLONIES["vet"][0]], "vet")
+    with pytest.raises(hs.HerdstatError, match="differ names '3'"):
+        hs.icc(FORMULA, COLONIES, 3)
+    with pytest.raises(hs.HerdstatError, match="at must give values"):
+        hs.icc(FORMULA, COLONIES, "vet", at=3)
+    assert hs.icc(FORMULA, COLONIES, np.array(["vet", "day"]), interval=None).pairing.differ == ("vet", "day")

@@ -105,3 +105,14 @@ def test_a_pilot_plans_with_its_own_estimates_and_more_vets_narrow_the_interval(
 def test_message(options, message):
     with pytest.raises(hs.HerdstatError, match=message):
         hs.plan(**{"variances": VARIANCES, "dispersion": 2} | options)
+
+
+def test_one_table_is_a_design_and_a_pilot_keeps_its_own_truths(tmp_path):
+    colonies = hs.example("colonies")
+    colonies.to_csv(tmp_path / "design.csv")
+    pilot = hs.icc("count ~ (1|dairy/pen) + (1|day) + (1|vet)", colonies, "vet", interval=None)
+    for design in (colonies, str(tmp_path / "design.csv")):
+        assert hs.plan(pilot, over="day", designs=design, replicates=2).designs["samples"].tolist() == [180]
+    assert "One sample reaches" in str(hs.plan(pilot, over="day", target=0.3))
+    with pytest.raises(hs.HerdstatError, match="A pilot has its own"):
+        hs.plan(pilot, over="day", dispersion=3)

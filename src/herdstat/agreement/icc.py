@@ -71,6 +71,8 @@ def icc(
         require_choice("transform", transform, TRANSFORMS)
         if family != "gaussian":
             raise HerdstatError(f"transform goes with family='gaussian', not '{family}'.")
+    if not isinstance(at, Mapping | None):
+        raise HerdstatError(f"at must give values by covariate, as in {{'age': 3}}, not {at!r}.")
     label = None if event is None else as_text(event)
     model = Specification(formula, family, zero, trials, multiplier, label, quadrature, method == "reml")
     names = as_names(differ)

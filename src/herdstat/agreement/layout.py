@@ -58,7 +58,7 @@ def parents_in(design: Design) -> dict[str, str]:
 def lay_out(design: Design, factors: Sequence[str], parents: Mapping[str, str]) -> Layout:
     """`design` gives each factor's number of levels, for a nested one within each parent; or it is a table of rows."""
     if not isinstance(design, Mapping):
-        table = read_table(design, factors)
+        table = read_table(design, factors, called="the design table")
         rows = pd.DataFrame({name: table.labels(name).codes.astype(int) for name in factors})
         for name in factors:
             if (missing := rows[name].to_numpy() < 0).any():

@@ -1,11 +1,12 @@
 """Which two measurements are compared: the random terms that they share, and the unit that they both come from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from herdstat.errors import HerdstatError, did_you_mean
 from herdstat.formula.grouping import Grouping, group_by
-from herdstat.formula.variables import Variables
+from herdstat.formula.variables import Coding, Variables
+from herdstat.model.identifiability import require_distinct_effects
 from herdstat.model.sample import Sample
 from herdstat.model.specification import Specification
 
@@ -23,7 +24,13 @@ class Pairing:
 
 
 def as_names(names: Names) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(dict.fromkeys(map(str, names or ())))
+    if names is None:
+        return ()
+    return (
+        (str(names),)
+        if isinstance(names, str) or not isinstance(names, Iterable)
+        else tuple(dict.fromkeys(map(str, names)))
+    )
 
 
 def quoted_group(columns: Sequence[str]) -> str:
@@ -50,6 +57,7 @@ def pair(sample: Sample, differ: tuple[str, ...], unit_effect: bool) -> tuple[Sa
     pairing = Pairing(differ, *_fixed_rater(sample, differ))
     shared = [grouping for grouping in sample.groupings.values() if not differs(grouping, differ, sample.variables)]
     if not shared:
+        require_distinct_effects(sample)  # everything is nested in a factor with one level, which is then the cause
         raise HerdstatError(
             f"Two measurements that differ in {' and '.join(differ)} share no random term, so their ICC is 0 whatever "
             "the data. Name in differ only the sampler or the occasion, not the thing measured."
@@ -60,6 +68,8 @@ def pair(sample: Sample, differ: tuple[str, ...], unit_effect: bool) -> tuple[Sa
     if not (unit_effect and is_new and unit.n_levels < sample.n_rows) or differs(unit, differ, sample.variables):
         return sample, pairing
     formula = f"{sample.specification.formula} + (1|{quoted_group(columns)})"
+    # What was learned for the old formula, such as which intercepts a hurdle takes over, must be learned again.
+    sample = replace(sample, variables=replace(sample.variables, coding=Coding()))
     return sample.for_model(replace(sample.specification, formula=formula)), replace(pairing, unit=columns)
 
 

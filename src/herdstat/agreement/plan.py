@@ -74,7 +74,7 @@ def plan(
     over: Names = None,
     target: float = 0.8,
     samples: Sequence[int] = _SIZES,
-    designs: Sequence[Design] = (),
+    designs: Sequence[Design] | Design | None = None,
     variances: Mapping[str, float] | None = None,
     differ: Names = None,
     family: str = "negbin",
@@ -104,9 +104,11 @@ def plan(
     sizes = tuple(np.atleast_1d(samples).tolist()) or _SIZES
     for size in sizes:
         require_whole("samples", size, 1, 1_000_000)
-    designs = list[Design]([designs] if isinstance(designs, Mapping) else designs)
+    designs = list[Any](designs if isinstance(designs, list | tuple) else [] if designs is None else [designs])
     parents = {child: parent for design in designs for child, parent in parents_in(design).items()}
     if isinstance(pilot, Agreement) and variances is None:
+        if family not in ("negbin", pilot.fit.family) or intercept != 0 or dispersion is not None:
+            raise HerdstatError("A pilot has its own family, intercept and dispersion. State them only with variances.")
         truth, names = pilot.truth, as_names(pilot.pairing.differ if differ is None else differ)
     elif pilot is None and variances is not None:
         truth, names = stated_truth(variances, family, intercept, dispersion, parents), as_names(differ)

@@ -76,7 +76,7 @@ def command(
         pilot = icc(
             formula, file, differ, family, interval=None, zero=zero, trials=trials, multiplier=factor, sheet=sheet
         )
-        source = {"pilot": pilot}
+        source = {"pilot": pilot, "intercept": intercept, "dispersion": dispersion}
     else:
         lists = numbers_by_name("--variances", variances or [])
         stated = {name: values[0] if len(values) == 1 else values for name, values in lists.items()}

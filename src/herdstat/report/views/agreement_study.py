@@ -101,7 +101,9 @@ def _with_errors(table: pd.DataFrame, result: "Study") -> pd.DataFrame:
 def plan(result: "Plan") -> Document:
     over = over_label(result)
     needed = result.samples_needed
-    if needed:
+    if needed == 1:
+        answer = f"One sample reaches the target reliability of {result.target:g}: it gives {result.between:.3f}."
+    elif needed:
         answer = f"A mean over {needed:,} {over} reaches the target reliability of {result.target:g}"
         answer += f": it gives {result.reliability(needed):.3f}, where one sample gives {result.between:.3f}."
     else:
