@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from herdstat.cli import main
+from herdstat.cli import main, risk
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -38,7 +38,17 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("name", ["compare", "fit", "predict", "icc", "icc_study", "plan", "cluster", "example"])
 def test_the_example_in_a_commands_help(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (example,) = blocks(import_module(f"herdstat.cli.{name}").command.__doc__, "")
+    run_example(import_module(f"herdstat.cli.{name}").command, capsys)
+
+
+def test_the_examples_in_the_risk_commands_help(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for command in (risk.fit, risk.predict, risk.validate, risk.form):
+        run_example(command, capsys)
+
+
+def run_example(command, capsys):
+    (example,) = blocks(command.__doc__, "")
     for line in example.replace("\\\n", " ").strip().splitlines():
         words = shlex.split(line)[1:]
         redirected = words[-2:-1] == [">"]

@@ -35,10 +35,19 @@ def test_a_filled_form_is_read_back_and_never_replaced(run):
     assert (fitted["experts"][0]["expert"], fitted["experts"][0]["herds"]) == ("Anna", 100)
 
 
+def test_the_form_takes_the_usual_output_options(run, tmp_path):
+    rows = json.loads(run("form cows.csv --out form.xlsx --json --report form.html")[1])["rows"]
+    assert (len(rows), rows[0]) == (118, {"herd": "007", "level": None, "levels": 5})
+    assert "&lt;b&gt;A&lt;/b&gt;" in (tmp_path / "form.html").read_text("utf-8")
+    assert openpyxl.load_workbook("form.xlsx").sheetnames == ["Instructions", "Scores"]
+    assert "--out form.xlsx" in run("form cows.csv")[2]
+
+
 def test_a_saved_model_scores_and_validates(run):
     printed = run(f"fit cows.csv '{FORMULA}' --save m.json")[1]
     assert run("predict m.json cows.csv --out risks.csv")[0] == 0
     assert pd.read_csv("risks.csv")["risk"].tolist() == pytest.approx(hs.load("m.json").predict("cows.csv")["risk"])
+    assert pd.read_csv("risks.csv")["herd"][0] == "007"
     assert json.loads(run("predict m.json cows.csv --herds --json")[1])["rows"][0]["herd"] == "007"
     assert json.loads(run("validate m.json cows.csv --json")[1])["scheme"] == "external"
     printed += run(f"validate cows.csv '{FORMULA}' --method ml --folds 3")[1]

@@ -154,3 +154,25 @@ def test_a_saved_model_predicts_the_same_in_a_new_process(model, cows, opinions,
     path.write_text(path.read_text().replace('"draws": [[', '"draws": [[1, ', 1))
     with pytest.raises(hs.HerdstatError, match="damaged"):
         hs.load(path)
+
+
+@pytest.mark.parametrize("stranger", ["yes", 1, "lam"])
+def test_tested_outcomes_in_other_words_do_not_pass_for_healthy(formula, cows, tmp_path, stranger):
+    named = cows.assign(ketosis=cows["ketosis"].map({0: "sound", 1: "lame"}))
+    model = hs.load(hs.fit_risk(formula, named, method="ml", event="lame").save(tmp_path / "model.json"))
+    new, tested = named.iloc[:2], named.iloc[2:12]
+    assert (model.predict(new, tested=tested.assign(ketosis="Sound"))["risk"] < model.predict(new)["risk"]).all()
+    with pytest.raises(hs.HerdstatError, match=f"In the tested animals.*'{stranger}' is neither.*'lame' or 'sound'"):
+        model.predict(new, tested=tested.assign(ketosis=stranger))
+
+
+def test_messages_say_which_table_is_at_fault(model, cows):
+    with pytest.raises(hs.HerdstatError, match="no column 'levels' in the opinions"):
+        model.predict(cows, opinion=opinion(1).drop(columns="levels"))
+    with pytest.raises(hs.HerdstatError, match="no column 'bhba' in the tested animals"):
+        model.predict(cows, tested=cows.drop(columns="bhba"))
+
+
+def test_herds_numbered_in_a_categorical_can_be_joined(model, cows):
+    numbered = cows.assign(herd=pd.Categorical(pd.factorize(cows["herd"])[0]))
+    assert len(numbered.merge(model.predict_herds(numbered), on="herd")) == len(cows)

@@ -29,6 +29,7 @@ def command(
     """
     from herdstat.model.result import Fit
     from herdstat.result import Origin, call_text
+    from herdstat.risk.result import RiskModel
     from herdstat.saved import load
 
     output.check(model, file)
@@ -38,6 +39,8 @@ def command(
         raise HerdstatError("--exceed goes with a model from `fit` or `compare`.")
     if isinstance(loaded, Fit):
         options["with_inputs"] = True
+    elif isinstance(loaded, RiskModel):
+        options["with_herd"] = True
     frame = loaded.predict(file, sheet=sheet, **options)
     what = "herds" if "probability" in frame else "rows, in their order"
     answer = f"Predictions from the model in {model.name} for {len(frame):,} {what}."

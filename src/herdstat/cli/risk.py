@@ -1,5 +1,6 @@
 """`herdstat risk`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -134,6 +135,7 @@ def predict(
             f"the probability that it is above {options['alarm'] * 100:g}%."
         )
     else:
+        options["with_herd"] = True
         function, frame = "predict", loaded.predict(file, **options)
         answer = (
             f"The risk of {outcome} for the {len(frame):,} rows, in their order. The {interval} covers the doubt about "
@@ -171,6 +173,7 @@ def validate(
     ```
     herdstat risk validate cows.csv "ketosis ~ acetone + bhba + (1|herd)" \\
         --opinion opinions.csv --report validation.html
+    herdstat example ketosis --seed 1 > other_cows.csv
     herdstat risk validate risk.json other_cows.csv
     ```
 
@@ -212,17 +215,17 @@ def validate(
 def form(
     file: File,
     *,
-    out: Path,
     herd: str = "herd",
     levels: int = 5,
     expert: str | None = None,
     about: str = "the disease",
     show: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     sheet: Sheet = None,
+    output: Output = PRINT,
 ) -> None:
     """Write a scoring sheet for an expert, which --opinion reads back.
 
-    For example:
+    `--out` names the .xlsx file to write. One that exists is never replaced. For example:
 
     ```
     herdstat risk form cows.csv --out anna.xlsx --expert Anna --about ketosis
@@ -230,8 +233,6 @@ def form(
 
     Parameters
     ----------
-    out
-        The .xlsx file to write. One that exists is never replaced.
     herd
         The column that names the herds.
     levels
@@ -243,10 +244,19 @@ def form(
     show
         Columns to show the expert, averaged by herd. Not the outcome.
     """
-    from herdstat.risk.form import risk_form
+    from herdstat.files import inputs_of
+    from herdstat.result import Origin, call_text
+    from herdstat.risk.form import write_form
 
-    path = risk_form(file, out, herd=herd, levels=levels, expert=expert, about=about, show=show or (), sheet=sheet)
+    if output.out is None:
+        raise HerdstatError("Name the form to write, as in --out form.xlsx.")
+    output.check(file)
+    options: dict[str, Any] = {"herd": herd, "levels": levels, "expert": expert, "about": about, "show": show}
+    path, frame = write_form(file, output.out, **options, sheet=sheet)
     tell(f"Wrote {path}")
+    answer = f"{path.name} asks for each of these {len(frame):,} herds' risk of {about}, on a scale of 1 to {levels}."
+    origin = Origin(call_text("risk_form", file, path, **options, sheet=sheet), inputs=inputs_of(file))
+    deliver_frame(frame, "Scoring form", answer, origin, replace(output, out=None))
 
 
 def _fitted(formula: str, file: str, opinion: list[str] | None, **options: Any) -> "RiskModel":

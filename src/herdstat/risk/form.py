@@ -25,7 +25,7 @@ def risk_form(
     levels: int = 5,
     expert: str | None = None,
     about: str = "the disease",
-    show: Sequence[str] = (),
+    show: Sequence[str] | None = None,
     sheet: str | int | None = None,
 ) -> Path:
     """Write a scoring sheet with a row for each herd. It never replaces a file, which an expert may have filled in.
@@ -40,9 +40,23 @@ def risk_form(
         show: Columns to show the expert: the herd's mean of a number, else its commonest value. Not the outcome.
         sheet: Of `data`.
     """
+    return write_form(data, path, herd, levels, expert, about, show, sheet)[0]
+
+
+def write_form(
+    data: Data,
+    path: PathName,
+    herd: str,
+    levels: int,
+    expert: str | None,
+    about: str,
+    show: Sequence[str] | None,
+    sheet: str | int | None,
+) -> tuple[Path, pd.DataFrame]:
+    """The file, and its table of herds."""
     require_whole("levels", levels, 2, MOST_LEVELS)
-    show = [show] if isinstance(show, str) else list(show)
-    if clash := [name for name in (herd, *show) if name.strip().casefold() in _OWN_COLUMNS]:
+    show = [] if show is None else list(map(str, np.atleast_1d(show)))
+    if clash := [name for name in (herd, *show) if str(name).strip().casefold() in _OWN_COLUMNS]:
         raise HerdstatError(f"The form has a column '{clash[0]}' of its own. Rename that column in the data.")
     path = check_destination(path, suffixes=(".xlsx",))
     if path.exists():
@@ -55,7 +69,8 @@ def risk_form(
         name: _of_herds(table, name, herds) for name in show if name != herd
     }
     columns |= {"level": None, "levels": levels} | ({"expert": expert} if expert else {})
-    return write_whole(path, _workbook(pd.DataFrame(columns), levels, about))
+    frame = pd.DataFrame(columns)
+    return write_whole(path, _workbook(frame, levels, about)), frame
 
 
 def _of_herds(table: Table, name: str, herds: pd.Categorical) -> list[Any]:

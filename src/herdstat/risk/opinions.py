@@ -33,7 +33,10 @@ def read_opinions(opinion: Opinion, column: str, cows: Table, labels: Sequence[s
     sources = [] if opinion is None else list(opinion) if isinstance(opinion, list | tuple) else [opinion]
     if not sources:
         return Opinions()
-    tables = [read_table(source, [column, "level", "levels"], optional=["expert"]) for source in sources]
+    tables = [
+        read_table(source, [column, "level", "levels"], optional=["expert"], called="the opinions")
+        for source in sources
+    ]
     frames = []
     for number, table in enumerate(tables):
         name = UNNAMED if len(tables) == 1 else table.path.stem if table.path else f"{UNNAMED} {number + 1}"
@@ -78,7 +81,7 @@ def _read_one(table: Table, column: str, cows: Table, unnamed: str) -> pd.DataFr
     if (strange := given & (known.get_indexer(herd.categories) < 0)[herd.codes]).any():
         label = str(herd[int(strange.argmax())])
         problem = f"there is an opinion on herd '{label}', which is not in {cows.source}."
-        advice = did_you_mean(label, known[:5000]) or " Correct the name, or take the row out."
+        advice = did_you_mean(label, known[:5000]) + " Correct the name, or take the row out."
         raise table.error(column, int(strange.argmax()), problem + advice)
     experts = np.full(len(table), unnamed, object)
     if "expert" in table and len((named := table.factor("expert")).categories):

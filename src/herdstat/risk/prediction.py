@@ -44,13 +44,15 @@ class Request:
         return self.opinion is not None or self.tested is not None
 
 
-def predict_cows(model: "RiskModel", request: Request) -> pd.DataFrame:
+def predict_cows(model: "RiskModel", request: Request, with_herd: bool) -> pd.DataFrame:
     cows, variables = read_cows(
         model.settings, model.coding, request.data, request.sheet, with_herd=request.has_evidence
     )
     evidence, notes = _evidence(model, request, cows, variables)
     risk, lower, upper = model.learned.scorer.risks_with_limits(cows, evidence, request.summary, request.level)
     frame = in_input_order(pd.DataFrame({"risk": risk, "lower": lower, "upper": upper}), variables, request.data)
+    if with_herd and (column := model.settings.herd_column) in variables.table:
+        frame.insert(0, column + "_id" * (column in frame), np.asarray(variables.table.labels(column), object))
     if request.has_evidence and (unnamed := int((cows.herd < 0).sum())):
         notes.append(f"{unnamed:,} rows name no herd, and were scored as in a herd of which nothing is known.")
     frame.attrs["notes"] += notes
@@ -105,6 +107,9 @@ def _evidence(model: "RiskModel", request: Request, cows: Cows, variables: Varia
 def _as_given(cows: Cows, data: Data, column: str) -> pd.Index:
     """Herds that a frame holds as numbers stay numbers, so that the result can be joined to it."""
     labels = pd.Index(cows.labels)
-    if isinstance(data, pd.DataFrame) and column in data and data[column].dtype.kind in "iuf":
-        return labels.map(float if data[column].dtype.kind == "f" else int)
+    if isinstance(data, pd.DataFrame) and column in data:
+        dtype = data[column].dtype
+        kind = (dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype).kind
+        if kind in "iuf":
+            return labels.map(float if kind == "f" else int)
     return labels

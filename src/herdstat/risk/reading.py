@@ -5,7 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from herdstat.arrays import Floats
 from herdstat.data import Data, read_table
+from herdstat.data.frames import IN_MEMORY
+from herdstat.data.spelling import label_key, quoted, truth
 from herdstat.errors import DataError, did_you_mean
 from herdstat.formula.variables import Coding, Variables, read_variables
 from herdstat.model.design import Part, build_parts
@@ -14,9 +17,14 @@ from herdstat.model.sample import Sample
 from herdstat.risk.cows import Cows
 from herdstat.risk.settings import Settings
 
+_OUTCOME = "risk outcome"
+
 
 def development_cows(sample: Sample, settings: Settings) -> Cows:
-    return replace(_cows(settings, sample.variables, sample.parts[0]), outcome=sample.outcome.values.astype(float))
+    variables, outcome = sample.variables, sample.outcome.values.astype(float)
+    if settings.event is not None and sample.event is not None:
+        variables.coding.states[_OUTCOME] = {"other": str(_outcome_labels(settings, variables)[outcome.argmin()])}
+    return replace(_cows(settings, variables, sample.parts[0]), outcome=outcome)
 
 
 def read_cows(
@@ -27,13 +35,14 @@ def read_cows(
     *,
     with_herd: bool = True,
     with_outcome: bool = False,
+    called: str = IN_MEMORY,
 ) -> tuple[Cows, Variables]:
     """New rows, less those that lack a column that is needed."""
     specification, herd = settings.specification, settings.herd_column
     formula = specification.mean_formula
     needed = [column for expression in (*formula.predictors, *formula.offsets) for column in expression.columns]
     needed += [herd] * with_herd + specification.outcome_columns * with_outcome
-    table = read_table(data, dict.fromkeys(needed), optional=[herd], sheet=sheet)
+    table = read_table(data, dict.fromkeys(needed), optional=[herd], sheet=sheet, called=called)
     numbers = read_outcome_columns(specification, table)[0] if with_outcome else {}
     variables = read_variables(table, [formula], numbers, coding)
     cows = _cows(settings, variables, build_parts(specification, variables)[0])
@@ -42,7 +51,28 @@ def read_cows(
     outcome = variables.evaluate_numbers(formula.outcome[0]).astype(float)
     if (bad := (outcome != 0) & (outcome != 1)).any():
         raise variables.error(specification.outcome_columns[0], bad, f"{specification.outcome_name} must be 0 or 1")
+    if _OUTCOME in coding.states:
+        _require_known_outcomes(settings, variables, outcome, coding.states[_OUTCOME]["other"])
     return replace(cows, outcome=outcome), variables
+
+
+def _outcome_labels(settings: Settings, variables: Variables) -> pd.Categorical:
+    return variables.table.factor(settings.specification.outcome_columns[0])[variables.rows]
+
+
+def _require_known_outcomes(settings: Settings, variables: Variables, outcome: Floats, other: str) -> None:
+    """A batch marked 'yes' must not pass for healthy just because the model's event is 'lame'."""
+    labels = _outcome_labels(settings, variables)
+    is_other = [
+        label_key(label) == label_key(other) or truth(label) == truth(other) is not None for label in labels.categories
+    ]
+    if (strange := (outcome == 0) & ~np.array(is_other, bool)[labels.codes]).any():
+        raise variables.error(
+            settings.specification.outcome_columns[0],
+            strange,
+            f"{quoted(labels[strange.argmax()])} is neither of the outcomes that the model was fitted to. Write "
+            f"'{settings.event}' or {quoted(other)}",
+        )
 
 
 def in_named_herds(cows: Cows, variables: Variables, column: str) -> tuple[Cows, list[str]]:
@@ -58,14 +88,14 @@ def in_named_herds(cows: Cows, variables: Variables, column: str) -> tuple[Cows,
 
 def read_tested(settings: Settings, coding: Coding, data: Data, scored: Cows) -> tuple[Cows, list[str]]:
     """Cows with known outcomes, numbered by the herds of `scored`."""
-    tested, variables = read_cows(settings, coding, data, with_outcome=True)
+    tested, variables = read_cows(settings, coding, data, with_outcome=True, called="the tested animals")
     tested, notes = in_named_herds(tested, variables, settings.herd_column)
     places = pd.Index(scored.labels, dtype=object).get_indexer(pd.Index(tested.labels, dtype=object))[tested.herd]
     if (elsewhere := places < 0).any():
         label = tested.labels[tested.herd[elsewhere.argmax()]]
         if elsewhere.all():
             raise DataError(
-                f"None of the tested animals in {variables.table.source} is in a herd that is being scored: the first "
+                f"None of the tested animals is in a herd that is being scored: in {variables.table.source}, the first "
                 f"is in '{label}'.{did_you_mean(label, scored.labels[:5000])} Spell the herds alike in both tables."
             )
         notes.append(f"{elsewhere.sum():,} were left out because their herds, such as '{label}', are not being scored.")
