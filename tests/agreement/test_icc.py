@@ -241,3 +241,7 @@ def test_a_single_sampler_and_odd_options_are_named():
     with pytest.raises(hs.HerdstatError, match="at must give values"):
         hs.icc(FORMULA, COLONIES, "vet", at=3)
     assert hs.icc(FORMULA, COLONIES, np.array(["vet", "day"]), interval=None).pairing.differ == ("vet", "day")
+
+
+def test_the_level_is_not_rounded():
+    assert "(97.5% profile interval" in str(hs.icc(FORMULA, COLONIES, "vet", level=0.975))

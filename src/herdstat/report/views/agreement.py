@@ -50,7 +50,7 @@ def limits_text(result: "Agreement") -> str:
 
 def _estimate(result: "Agreement", name: str) -> str:
     scale = f" of the {SCALES[result.transform]}" if result.transform else ""
-    limits = f" ({result.level:.0%} {result.interval} interval {limits_text(result)})" if result.limits else ""
+    limits = f" ({100 * result.level:g}% {result.interval} interval {limits_text(result)})" if result.limits else ""
     text = f"The {name}{scale} is {result.estimate:.3f}{limits}, from {rows_and_groups(result.fit.core)}."
     return text + (
         f" On the latent scale of the log odds it is {result.latent:.3f}." if result.latent is not None else ""
@@ -134,5 +134,5 @@ def _methods(result: "Agreement", name: str) -> str:
     )
     if result.interval:
         kind = "profile-likelihood" if result.interval == "profile" else "parametric bootstrap percentile"
-        text += f" Its interval is a {result.level:.0%} {kind} interval."
+        text += f" Its interval is a {100 * result.level:g}% {kind} interval."
     return text + model.CHECK_METHODS
