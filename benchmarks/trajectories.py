@@ -84,7 +84,8 @@ def level_race(values, kinds, name, random):
     for _ in range(20):
         start = np.where(random.random(len(kinds)) < 0.3, random.integers(kinds.max() + 1, size=len(kinds)), kinds)
         runs = pd.DataFrame(race(values, start, name)).T
-        if np.ptp(runs["loglik"]) < 0.05:
+        # Plain EM stops some multiples of its tolerance short of the optimum.
+        if np.ptp(runs["loglik"]) < 0.01 + 50 * TOLERANCE * len(values):
             return runs, leads
         leads.append(round(float(runs["loglik"].iloc[0] - runs["loglik"].iloc[1:].max()), 2))
     raise SystemExit(f"No start led all three to one optimum: {leads}")
