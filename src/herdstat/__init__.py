@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from herdstat.examples import example
     from herdstat.model.fitting import fit
     from herdstat.risk.fitting import fit_risk
+    from herdstat.risk.form import risk_form
     from herdstat.saved import load
     from herdstat.trajectories.cluster import cluster
 
@@ -32,7 +33,19 @@ _HOMES = {
     "load": "saved",
 }
 
-__all__ = ["HerdstatError", "cluster", "compare", "example", "fit", "fit_risk", "icc", "icc_study", "load", "plan"]
+__all__ = [
+    "HerdstatError",
+    "cluster",
+    "compare",
+    "example",
+    "fit",
+    "fit_risk",
+    "icc",
+    "icc_study",
+    "load",
+    "plan",
+    "risk_form",
+]
 
 
 def __getattr__(name: str) -> Any:

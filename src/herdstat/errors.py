@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from numbers import Real
 
 
 class HerdstatError(ValueError):
@@ -38,6 +39,11 @@ def require_whole(option: str, value: object, lowest: int, highest: int) -> None
         raise HerdstatError(f"{option} must be a whole number from {lowest:,} to {highest:,}, not {value!r}.")
 
 
+def require_flag(option: str, value: object) -> None:
+    if value not in (True, False):
+        raise HerdstatError(f"{option} must be True or False, not {value!r}.")
+
+
 def require_proportion(option: str, value: object) -> None:
-    if not isinstance(value, int | float) or not 0 < value < 1:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise HerdstatError(f"{option} must be a number between 0 and 1, not {value!r}.")

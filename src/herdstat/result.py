@@ -35,7 +35,9 @@ def call_text(function: str, *arguments: object, **options: object) -> str:
     def shown(value: object) -> str:
         if isinstance(value, PathLike):
             return repr(str(value))
-        return "data" if hasattr(value, "columns") else repr(value)
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(shown, value))}]"
+        return "data" if hasattr(type(value), "columns") else repr(value)
 
     named = [f"{name}={shown(value)}" for name, value in options.items() if value is not None]
     return f"hs.{function}({', '.join([*map(shown, arguments), *named])})"

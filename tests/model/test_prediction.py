@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from scipy.special import expit
 from simulated import estimates, herds
 
 import herdstat as hs
+from herdstat.result import call_text
 
 DATA = herds(n=900, sd=0.9, extra_zeros=0.3)
 DATA.loc[DATA["herd"].isin(["H01", "H02", "H03"]) & (DATA.index % 3 > 0), "y"] = 0
@@ -73,6 +75,18 @@ def test_a_row_with_a_gap_stays_in_its_place():
     assert predicted["mean"][2] == pytest.approx(fit.predict(new.tail(1))["mean"].iloc[0])
     assert "1 of 3 rows was left out" in predicted.attrs["notes"][0]
     assert fit.predict(new.assign(x=np.nan))["mean"].isna().all()
+
+
+def test_results_for_the_fitted_rows_keep_the_frames_index_also_when_pickled():
+    shuffled = DATA.sample(frac=1, random_state=0).assign(x=lambda frame: frame["x"].mask(frame.index == 4))
+    fit = pickle.loads(pickle.dumps(hs.fit("y ~ x + arm + (1|herd)", shuffled)))
+    pd.testing.assert_frame_equal(fit.predict(), fit.predict(shuffled))
+    assert fit.simulate().index.equals(shuffled.index.drop(4))
+    assert fit.check(simulations=40).residuals.index.equals(shuffled.index.drop(4))
+
+
+def test_frames_never_enter_the_recorded_call():
+    assert call_text("f", DATA, opinion=[DATA, "a.csv"]) == "hs.f(data, opinion=[data, 'a.csv'])"
 
 
 def test_the_overall_ratio_is_that_of_the_predicted_means():

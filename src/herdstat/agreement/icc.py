@@ -10,7 +10,7 @@ from herdstat.agreement.setting import setting_of
 from herdstat.agreement.transforms import COMPARATORS, TRANSFORMS, transformed
 from herdstat.data import Data, read_table
 from herdstat.data.spelling import as_text
-from herdstat.errors import HerdstatError, require_choice, require_proportion
+from herdstat.errors import HerdstatError, require_choice, require_flag, require_proportion
 from herdstat.model.bootstrap import bootstrap
 from herdstat.model.estimation import estimate
 from herdstat.model.fitting import fit_of
@@ -65,6 +65,8 @@ def icc(
     """
     require_choice("method", method, ("reml", "ml"))
     require_proportion("level", level)
+    require_flag("unit_effect", unit_effect)
+    require_flag("comparators", comparators)
     if interval is not None:
         require_choice("interval", interval, ("profile", "bootstrap"))
     if transform is not None:

@@ -7,11 +7,9 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from herdstat.cli.common import PRINT, File, Output, Save, Sheet, deliver
+from herdstat.cli.common import PRINT, File, Output, Save, Several, Sheet, deliver
 from herdstat.cli.parallel_options import ParallelOptions
 from herdstat.errors import HerdstatError
-
-Several = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 
 
 @Parameter(name="*", group="Reading")

@@ -43,6 +43,7 @@ File = Annotated[
     str,
     Parameter(help="CSV, xlsx, xls, ods, Parquet, Stata, SPSS or SAS; - is standard input.", allow_leading_hyphen=True),
 ]
+Several = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 Sheet = Annotated[str | None, Parameter(help="A workbook's sheet, by name or counting from 1.")]
 Save = Annotated[Path | None, Parameter(help="Save the model to this .json file.", group=_OUTPUT)]
 

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from herdstat.cli.agreement_options import Differ, Several, assignments
-from herdstat.cli.common import PRINT, File, Output, Sheet, deliver
+from herdstat.cli.agreement_options import Differ, assignments
+from herdstat.cli.common import PRINT, File, Output, Several, Sheet, deliver
 from herdstat.cli.model_options import Event, Family, Formula, Multiplier, Quadrature, Trials, Zero, number_or_column
 from herdstat.cli.parallel_options import ParallelOptions
 

@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
-from herdstat.cli.agreement_options import Differ, Numbers, Several, design_from, numbers_by_name
-from herdstat.cli.common import PRINT, Output, deliver
+from herdstat.cli.agreement_options import Differ, Numbers, design_from, numbers_by_name
+from herdstat.cli.common import PRINT, Output, Several, deliver
 from herdstat.cli.parallel_options import ParallelOptions
 
 

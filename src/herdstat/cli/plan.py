@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from herdstat.cli.agreement_options import Differ, Several, design_from, numbers_by_name
-from herdstat.cli.common import PRINT, Output, Sheet, deliver
+from herdstat.cli.agreement_options import Differ, design_from, numbers_by_name
+from herdstat.cli.common import PRINT, Output, Several, Sheet, deliver
 from herdstat.cli.model_options import Family, Multiplier, Trials, Zero, number_or_column
 from herdstat.cli.parallel_options import ParallelOptions
 from herdstat.errors import HerdstatError

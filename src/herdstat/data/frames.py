@@ -30,7 +30,8 @@ def from_pandas(frame: pd.DataFrame, wanted: Sequence[str], source: str = IN_MEM
         return f"row {frame.index[position]}"
 
     place: Callable[[int], str] = by_label if source == IN_MEMORY else lambda position: f"row {position + 1}"
-    return RawTable(source, [*map(as_text, labels), *in_index], len(frame), cells, place)
+    index = frame.index if source == IN_MEMORY else None
+    return RawTable(source, [*map(as_text, labels), *in_index], len(frame), cells, place, index=index)
 
 
 def from_polars(frame: Any) -> RawTable:

@@ -17,3 +17,13 @@ class RawTable:
     notes: tuple[str, ...] = ()
     points_may_group: bool = False
     """Whether the text 1.000 may well be a thousand: in a sheet, or beside semicolons or decimal commas."""
+    index: Any = None
+    """A pandas frame's own."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled without its cells: what was needed of them is already typed, and a worker needs nothing else."""
+        return RawTable, (self.source, self.headers, self.length, None, _by_position, self.notes, False, self.index)
+
+
+def _by_position(position: int) -> str:
+    return f"data row {position + 1}"

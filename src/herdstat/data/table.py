@@ -33,6 +33,14 @@ class Table:
         for name in (*columns, *(name for name in optional if name in self)):
             self._index(name)
 
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_columns": {}}
+
+    @property
+    def index(self) -> pd.Index:
+        """A pandas frame's own index, or else the positions."""
+        return pd.RangeIndex(len(self)) if self._raw.index is None else self._raw.index
+
     def __len__(self) -> int:
         return self._raw.length
 

@@ -60,14 +60,13 @@ class Search:
         margins = np.append(np.full(len(best.parameters) - density.dispersed, 2.5), [5.0] * density.dispersed)
         clear = np.abs(best.parameters) > margins * np.sqrt(np.abs(best.covariance.diagonal()))
         clear &= best.converged and not len(best.unidentified)
-        # Groups with hardly two counts between them can stand in for overdispersion, which makes a second peak.
-        if density.dispersed and any(2 * term.n_levels > np.count_nonzero(problem.outcome) for term in problem.terms):
-            clear[-1] = False
+        # Groups with hardly two counts between them can stand in for overdispersion or extra zeros: a second peak.
+        tiny = any(2 * term.n_levels > np.count_nonzero(problem.outcome) for term in problem.terms)
         rivals = []
-        if density.without_dispersion and (not clear[-1] or (density.without_dispersion, mixed) in self._found):
+        if density.without_dispersion and (tiny or not clear[-1] or (density.without_dispersion, mixed) in self._found):
             rivals.append(problem.without_dispersion())
         if _can_lose_inflation(problem) and (
-            not _inflation_is_clear(best) or (density.without_inflation, mixed) in self._found
+            tiny or not _inflation_is_clear(best) or (density.without_inflation, mixed) in self._found
         ):
             rivals.append(problem.without_inflation())
         variances = (clear & problem.may_vanish())[: len(clear) - density.dispersed]

@@ -69,6 +69,11 @@ class Variables:
             f"{dropped:,} of {len(self.table):,} rows {verb} left out for missing values: {gaps}.",
         )
 
+    @property
+    def index(self) -> pd.Index:
+        """Of these rows, in the user's frame."""
+        return self.table.index[self.rows]
+
     def error(self, column: str, bad: Bools, problem: str) -> DataError:
         """About the first of the rows that are `bad`."""
         return self.table.error(column, int(self.rows[bad.argmax()]), problem)

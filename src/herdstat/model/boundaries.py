@@ -17,7 +17,7 @@ def boundless_variances(estimates: Estimates) -> list[str]:
     """For a fit that did not converge, the variances that ran off."""
     return [
         f"The variance of '{':'.join(term.group)}'{' in the zero part' * term.part} runs to its boundary at infinity "
-        "(separation): its groups are all or nothing. Analyse one row for each group, or take its term out."
+        "(separation): nearly all of its groups are all or nothing. Analyse one row for each group, or drop the term."
         for term, cells in zip(estimates.terms, estimates.root_slices, strict=True)
         if estimates.unidentified[cells].any()
     ]

@@ -5,7 +5,7 @@ from functools import partial
 
 from herdstat.data import Data
 from herdstat.data.spelling import as_text
-from herdstat.errors import require_choice
+from herdstat.errors import require_choice, require_flag
 from herdstat.model.core import Core
 from herdstat.model.description import describe
 from herdstat.model.effects import effects_of
@@ -52,6 +52,7 @@ def fit(
         jobs: Cores for the bootstrap.
     """
     require_choice("interval", interval, METHODS)
+    require_flag("reml", False if reml is None else reml)
     specification = Specification(
         formula,
         family,

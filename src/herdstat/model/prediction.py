@@ -1,13 +1,13 @@
 """Predictions for rows, with confidence intervals."""
 
 import math
+from numbers import Real
 from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 
 from herdstat.arrays import Floats
-from herdstat.data import Data
 from herdstat.errors import FitError, HerdstatError, require_proportion
 from herdstat.families.distributions import expit
 from herdstat.formula.variables import Variables
@@ -33,7 +33,8 @@ def require_converged(core: Core, purpose: str) -> None:
 def predict_rows(core: Core, rows: Rows, exceed: float | None, level: float) -> pd.DataFrame:
     require_converged(core, "predict")
     z, family = normal_quantile(level), core.family
-    if exceed is not None and not (math.isfinite(exceed) and (exceed >= 0 or family.name == "gaussian")):
+    lowest = -math.inf if family.name == "gaussian" else 0
+    if exceed is not None and not (isinstance(exceed, Real) and lowest <= exceed and math.isfinite(exceed)):
         raise HerdstatError(f"exceed must be a count from 0, not {exceed!r}.")
     names = ["mean", "lower", "upper"]
     for name, wanted in (("p_zero", family.name != "gaussian"), ("p_exceed", exceed is not None)):
@@ -65,13 +66,12 @@ def beside_inputs(frame: pd.DataFrame, core: Core, variables: Variables) -> pd.D
     return pd.concat([pd.DataFrame(named, index=frame.index), frame], axis=1)
 
 
-def in_input_order(frame: pd.DataFrame, variables: Variables, data: Data | None) -> pd.DataFrame:
+def in_input_order(frame: pd.DataFrame, variables: Variables) -> pd.DataFrame:
     """With an empty row for each one that was left out, and the index of the user's frame."""
     if len(frame) < len(variables.table):
         frame = frame.astype({"new_group": "boolean"} if "new_group" in frame else {})
         frame = frame.set_axis(pd.Index(variables.rows)).reindex(range(len(variables.table)))
-    if isinstance(data, pd.DataFrame) and len(data) == len(frame):
-        frame = frame.set_axis(data.index)
+    frame = frame.set_axis(variables.table.index)
     frame.attrs["notes"] = list(variables.notes)
     return frame
 

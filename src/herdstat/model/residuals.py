@@ -27,4 +27,4 @@ def quantile_residuals(core: Core, sample: Sample, simulations: int, seed: int, 
         ties += simulated == outcome
     residual = (below + (ties + 1) * random.random(len(outcome))) / (simulations + 1)
     fitted = expected(mean_of(core, rows), centre, variance, core.estimates.dispersion)
-    return pd.DataFrame({"fitted": fitted, "residual": residual}, index=sample.variables.rows[chosen])
+    return pd.DataFrame({"fitted": fitted, "residual": residual}, index=sample.variables.index[chosen])

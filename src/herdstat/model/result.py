@@ -128,7 +128,7 @@ class Fit(Result):
         else:
             rows, variables = read_rows(self.core, new, sheet)
         frame = predict_rows(self.core, rows, exceed, level)
-        return in_input_order(beside_inputs(frame, self.core, variables) if with_inputs else frame, variables, new)
+        return in_input_order(beside_inputs(frame, self.core, variables) if with_inputs else frame, variables)
 
     def simulate(self, n: int = 1, *, new_groups: bool = True, seed: int = 0) -> pd.DataFrame:
         """`n` columns of simulated outcomes for the fitted rows, with new group effects unless `new_groups` is off."""
@@ -144,7 +144,7 @@ class Fit(Result):
             draws[index] = simulator.draw(random) if predictors is None else simulator.draw_at(random, predictors)
         draws *= rows.multiplier
         names = [f"simulated_{index + 1}" for index in range(n)]
-        return pd.DataFrame(draws.T, columns=names, index=sample.variables.rows, copy=False)
+        return pd.DataFrame(draws.T, columns=names, index=sample.variables.index, copy=False)
 
     def check(self, *, simulations: int | None = None, seed: int = 0, jobs: int | None = None) -> Checks:
         """Test the dispersion, the zeros and the outliers against data simulated from this fit."""

@@ -34,6 +34,8 @@ class Specification:
                 raise HerdstatError(f"{option} goes with family='binomial', not '{family.name}'.")
         if (self.trials is not None) + (self.event is not None) + (len(mean.outcome) > 1) > 1:
             raise HerdstatError("Give only one of trials, event and cbind().")
+        if not isinstance(self.trials, str | None):
+            raise HerdstatError(f"trials must name a column, not {self.trials!r}. Put the number of trials in one.")
         if self.multiplier is not None and not family.is_count:
             raise HerdstatError(f"multiplier goes with a count family, not '{family.name}'.")
         if not isinstance(self.multiplier, str | None) and not (

@@ -50,7 +50,7 @@ def predict_cows(model: "RiskModel", request: Request, with_herd: bool) -> pd.Da
     )
     evidence, notes = _evidence(model, request, cows, variables)
     risk, lower, upper = model.learned.scorer.risks_with_limits(cows, evidence, request.summary, request.level)
-    frame = in_input_order(pd.DataFrame({"risk": risk, "lower": lower, "upper": upper}), variables, request.data)
+    frame = in_input_order(pd.DataFrame({"risk": risk, "lower": lower, "upper": upper}), variables)
     if with_herd and (column := model.settings.herd_column) in variables.table:
         frame.insert(0, column + "_id" * (column in frame), np.asarray(variables.table.labels(column), object))
     if request.has_evidence and (unnamed := int((cows.herd < 0).sum())):
