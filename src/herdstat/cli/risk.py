@@ -15,7 +15,15 @@ from herdstat.errors import FitError, HerdstatError
 if TYPE_CHECKING:
     from herdstat.risk.result import RiskModel
 
-app = App(name="risk", help="Build, validate and use a risk model for animals in new herds.")
+_HELP = """Build, validate and use a risk model for animals in new herds. For example:
+
+```
+herdstat example ketosis > cows.csv
+herdstat risk fit cows.csv "ketosis ~ bhba + (1|herd)" --save risk.json
+herdstat risk predict risk.json cows.csv --herds
+```"""
+
+app = App(name="risk", help=_HELP)
 
 Opinion = Annotated[
     list[str] | None,
