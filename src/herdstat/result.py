@@ -45,6 +45,10 @@ def call_text(function: str, *arguments: object, **options: object) -> str:
 
 def plain(value: Any) -> Any:
     """`value` in strict JSON types: frames become lists of rows, and NaN and infinity become None."""
+    if type(value) is float:  # by far the commonest, so it comes first
+        return value if math.isfinite(value) else None
+    if value is None or type(value) in (str, int, bool):
+        return value
     if isinstance(value, pd.DataFrame):
         return plain(value.to_dict("records"))
     if isinstance(value, Mapping):
@@ -53,9 +57,7 @@ def plain(value: Any) -> Any:
         return plain(value.tolist())
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if value is None or value is pd.NA or value is pd.NaT:
+    if value is pd.NA or value is pd.NaT:
         return None
     return value if isinstance(value, str | int) else str(value)
 

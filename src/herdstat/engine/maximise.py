@@ -78,6 +78,8 @@ def snapped(x: Floats, inverse: Floats, vanishing: Bools) -> Floats:
 
 def _polished(likelihood: Likelihood, point: Point, inverse: Floats, vanishing: Bools) -> Point:
     """One more step, with what is as good as zero set to zero, and an exact mode."""
+    if likelihood.is_exact_at(point.x) and (snapped(point.x, inverse, vanishing) == point.x).all():
+        return point
     step = inverse @ point.gradient
     x = point.x + (step if step @ point.gradient < 1e-3 else 0.0)
     for candidate in (snapped(x, inverse, vanishing), point.x):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from itertools import pairwise
 from typing import TypeVar
@@ -14,6 +15,7 @@ Outcome = TypeVar("Outcome")
 
 _ROWS_PER_SHARD = 50_000
 _MOST_SHARDS = 8
+_DENSE_LEVELS = 500
 
 
 def shard_bounds(n_rows: int, n_sums: int) -> list[tuple[int, int]]:
@@ -23,6 +25,15 @@ def shard_bounds(n_rows: int, n_sums: int) -> list[tuple[int, int]]:
     while shards < _MOST_SHARDS and n_rows >= 2 * shards * max(4 * _ROWS_PER_SHARD, 4 * n_sums):
         shards *= 2
     return list(pairwise(n_rows * shard // shards for shard in range(shards + 1)))
+
+
+def sharing_cores(n_rows: int, level_counts: Iterable[int]) -> AbstractContextManager[object]:
+    """Hold BLAS to one thread beside ours, as its idle ones spin. Two large crossed factors need it, and keep it."""
+    if n_rows < 2 * _ROWS_PER_SHARD or sum(count >= _DENSE_LEVELS for count in level_counts) > 1:
+        return nullcontext()
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
 
 
 def on_threads(task: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from herdstat.arrays import Floats
 
+_BLOCK = 16_384
 _COLLINEAR = 1e-11  # the share of a column's variance that the earlier ones leave
 
 
@@ -38,7 +39,9 @@ def orthonormal(original: Floats) -> Basis:
     scales = varies / spreads
     mixing, aliases = _whitening(gram * scales * scales[:, None])
     mixing, aliases = mixing / spreads[:, None], aliases / spreads
-    columns = mixing.T @ centred
+    columns = centred[: mixing.shape[1]]
+    for begin in range(0, n_rows, _BLOCK):  # in place, as a second copy of a large design is slow to come by
+        columns[:, begin : begin + _BLOCK] = mixing.T @ centred[:, begin : begin + _BLOCK]
     mixing[0] -= means @ mixing
     aliases[:, 0] -= aliases @ means
     return Basis(columns, mixing, aliases, spreads)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from herdstat.engine.search import Search, has_no_extra_zeros
 from herdstat.engine.solution import Solution
+from herdstat.engine.threads import sharing_cores
 from herdstat.errors import FitError
 from herdstat.formula.matrix import INTERCEPT
 from herdstat.model.components import Component, components_of
@@ -43,10 +44,10 @@ def estimate(sample: Sample, search: Search | None = None) -> Estimation:
     """`search` may hold models of the same formula on the same rows, which then are not fitted again."""
     require_distinct_effects(sample)
     reml, points = sample.specification.reml, points_for(sample)
-    components = components_of(sample)
-    # REML integrates the coefficients of the mean part alone.
-    searches = [search or Search(reml and component.parts[0] == 0, points) for component in components]
-    solutions = [search.solve(component.problem) for search, component in zip(searches, components, strict=True)]
+    with sharing_cores(sample.n_rows, (grouping.n_levels for grouping in sample.groupings.values())):
+        components = components_of(sample)
+        # REML integrates the coefficients of the mean part alone.
+        solutions = [(search or Search(reml and each.parts[0] == 0, points)).solve(each.problem) for each in components]
     if components[0].problem.density.gaussian and solutions[0].parameters[-1] < _NO_RESIDUAL:
         raise FitError(
             f"Within groups, the model gives '{sample.specification.outcome_name}' exactly, so the residual SD is zero "
