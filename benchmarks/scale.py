@@ -140,18 +140,10 @@ def commands(sizes, only, folder):
         for line in (line for line in lines if only in line and (times == 1 or ".csv " in f"{line} ".split("--")[0])):
             for _ in range(2 if times == 1 else 1):  # the first may compile
                 began = time.perf_counter()
-                run = subprocess.Popen(
-                    [Path(sys.executable).with_name("herdstat"), *shlex.split(line)],
-                    cwd=folder,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                )
-                _, status, usage = os.wait4(run.pid, 0)
-            assert status == 0, line
+                command = [Path(sys.executable).with_name("herdstat"), *shlex.split(line)]
+                subprocess.run(command, cwd=folder, capture_output=True, check=True)
             name = " ".join(line.split()[: 1 + line.startswith("risk")])
-            found.setdefault(f"{times}x", {})[name] = (
-                f"{time.perf_counter() - began:.2f} s, {usage.ru_maxrss / 1e6:.1f} GB"
-            )
+            found.setdefault(f"{times}x", {})[name] = f"{time.perf_counter() - began:.2f} s"
     print(pd.DataFrame(found).fillna("").to_string())
 
 
