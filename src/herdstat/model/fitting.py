@@ -6,6 +6,7 @@ from functools import partial
 from herdstat.data import Data
 from herdstat.data.spelling import as_text
 from herdstat.errors import require_choice, require_flag
+from herdstat.files import inputs_of
 from herdstat.model.core import Core
 from herdstat.model.description import describe
 from herdstat.model.effects import effects_of
@@ -79,7 +80,7 @@ def fit_of(estimation: Estimation, data: Data, sheet: str | int | None = None) -
     options = {name: getattr(model, name) for name in ("zero", "trials", "multiplier", "event", "quadrature")}
     reml = None if model.reml == (model.family_name == "gaussian") else model.reml
     call = call_text("fit", model.formula, data, family=model.family_name, **options, reml=reml, sheet=sheet)
-    origin = Origin(call, notes=sample.variables.notes, inputs=(path,) if path else ())
+    origin = Origin(call, notes=sample.variables.notes, inputs=inputs_of(path))
     return Fit(origin=origin, core=core_of(estimation), estimation=estimation)
 
 

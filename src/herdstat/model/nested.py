@@ -8,6 +8,7 @@ import numpy as np
 
 from herdstat.arrays import Floats
 from herdstat.errors import FitError, HerdstatError, require_whole
+from herdstat.files import inputs_of
 from herdstat.model.bootstrap import MOST_DRAWS, Refits, failure_note, in_batches, require_enough, simulator_of
 from herdstat.model.design import Block, Part
 from herdstat.model.estimation import Estimation, estimate
@@ -71,7 +72,7 @@ def likelihood_ratio(first: Sample, second: Sample, draws: int, seed: int, jobs:
     else:
         p = np.mean([chdtrc(k, statistic) if k else statistic < 1e-6 for k in range(df - edges, df + 1)])
     path = larger.variables.table.path
-    origin = Origin("fit.lr_test(other)", seed if edges > 1 else None, tuple(notes), (path,) if path else ())
+    origin = Origin("fit.lr_test(other)", seed if edges > 1 else None, tuple(notes), inputs_of(path))
     return LikelihoodRatio(
         origin=origin,
         statistic=statistic,

@@ -85,8 +85,9 @@ def _courses(stored: Mapping[str, Any]) -> Courses:
 
 
 def _finite(stored: Any, *shape: int) -> Floats:
-    array = np.array(stored, float).reshape(shape)
-    if not array.size or not np.isfinite(array).all():
+    """Unlike a fit's, none of a clustering's arrays can be empty."""
+    array = saved.finite_array(stored, *shape)
+    if not array.size:
         raise ValueError("a number is missing")
     return array
 
