@@ -31,8 +31,12 @@ class Model(NamedTuple):
     """(parts or 0, rows)"""
     baseline: Floats
     """(parts, rows): offset + Xβ, kept between passes."""
+    deferred: Floats
+    """(parts, rows): see `defer`."""
     x: Floats
     """(fixed, rows)"""
+    n_mean: int
+    """How many of those belong to the mean part, which comes first."""
     z: Floats
     """(slopes, rows)"""
     slots: Ints
@@ -71,15 +75,51 @@ def clear(values: Floats) -> None:
 
 
 @lean_kernel
-def copy_in(work: Floats, out: int, source: Floats) -> None:
+def copy(out: Floats, source: Floats) -> None:
     for i in range(len(source)):
-        work[out, i] = source[i]
+        out[i] = source[i]
+
+
+@inlined
+def columns_of(model: Model, part: int) -> tuple[int, int]:
+    """The range of the fixed columns of one part."""
+    return (0, model.n_mean) if part == 0 else (model.n_mean, len(model.x))
+
+
+@inlined
+def _four(x: Floats, first: int, last: int, low: int, high: int) -> tuple[Floats, Floats, Floats, Floats]:
+    """Four columns from `first`, repeating the last where they run out. One at a time would wait on memory."""
+    b, c, d = min(first + 1, last - 1), min(first + 2, last - 1), min(first + 3, last - 1)
+    return x[first, low:high], x[b, low:high], x[c, low:high], x[d, low:high]
 
 
 @lean_kernel
-def add_scaled(out: Floats, scale: float, source: Floats) -> None:
-    for i in range(len(source)):
-        out[i] += scale * source[i]
+def add_combination(out: Floats, weights: Floats, x: Floats, first: int, last: int, low: int) -> None:
+    """out += Σ weights[k] x[k, low:], over k from `first` to `last`."""
+    for k in range(first, last, 4):
+        a, b, c, d = _four(x, k, last, low, low + len(out))
+        weight_a = weights[k]
+        weight_b = weights[k + 1] if k + 1 < last else 0.0
+        weight_c = weights[k + 2] if k + 2 < last else 0.0
+        weight_d = weights[k + 3] if k + 3 < last else 0.0
+        for i in range(len(out)):
+            out[i] += weight_a * a[i] + weight_b * b[i] + weight_c * c[i] + weight_d * d[i]
+
+
+@lean_kernel
+def add_dots(out: Floats, values: Floats, x: Floats, first: int, last: int, low: int) -> None:
+    """out[k] += values · x[k, low:], for k from `first` to `last`."""
+    for k in range(first, last, 4):
+        a, b, c, d = _four(x, k, last, low, low + len(values))
+        sum_a = sum_b = sum_c = sum_d = 0.0
+        for i in range(len(values)):
+            sum_a += values[i] * a[i]
+            sum_b += values[i] * b[i]
+            sum_c += values[i] * c[i]
+            sum_d += values[i] * d[i]
+        sums = (sum_a, sum_b, sum_c, sum_d)
+        for place in range(min(4, last - k)):
+            out[k + place] += sums[place]
 
 
 @lean_kernel
@@ -92,14 +132,6 @@ def multiply(work: Floats, out: int, scale: float, a: int, b: int, size: int) ->
 def add_product(work: Floats, out: int, scale: float, a: int, b: int, size: int) -> None:
     for i in range(size):
         work[out, i] += scale * work[a, i] * work[b, i]
-
-
-@lean_kernel
-def dot(work: Floats, a: int, b: Floats) -> float:
-    total = 0.0
-    for i in range(len(b)):
-        total += work[a, i] * b[i]
-    return total
 
 
 @lean_kernel
@@ -134,23 +166,23 @@ def load(model: Model, work: Floats, low: int, high: int, refresh: bool, joint: 
     """Put rows low to high in `work`: outcomes, slot values and predictors. `refresh` says that β has changed."""
     size, n_random, n_effects = high - low, len(model.effect), len(model.effects) - len(model.x)
     for row in range(len(model.response)):
-        copy_in(work, OUTCOME + row, model.response[row, low:high])
+        copy(work[OUTCOME + row], model.response[row, low:high])
     for part in range(len(model.baseline)):
         baseline = model.baseline[part, low:high]
         if refresh:
-            clear(baseline)
             if len(model.offset):
-                add_scaled(baseline, 1.0, model.offset[part, low:high])
-            for c in range(len(model.x)):
-                if model.slots[n_random + c, PART] == part:
-                    add_scaled(baseline, model.effects[n_effects + c], model.x[c, low:high])
-        copy_in(work, PREDICTOR + part, baseline)
+                copy(baseline, model.offset[part, low:high])
+            else:
+                clear(baseline)
+            first, last = columns_of(model, part)
+            add_combination(baseline, model.effects[n_effects:], model.x, first, last, low)
+        copy(work[PREDICTOR + part], baseline)
     for c in range(joint):
-        copy_in(work, SLOTS + n_random + c, model.x[c, low:high])
+        copy(work[SLOTS + n_random + c], model.x[c, low:high])
     for k in range(n_random):
         z = z_row(model, k)
         if z != ONES:
-            copy_in(work, z, model.z[model.slots[k, Z_ROW], low:high])
+            copy(work[z], model.z[model.slots[k, Z_ROW], low:high])
         multiply(work, SLOTS + k, model.root[k, k], z, ONES, size)
         for c in range(model.slots[k, TERM_START], k):
             add_product(work, SLOTS + c, model.root[k, c], z, ONES, size)
@@ -165,8 +197,27 @@ def project(model: Model, work: Floats, low: int, high: int, pull: int, random: 
     n_random, n_effects = len(model.effect), len(model.effects) - len(model.x)
     for k in range(n_random if random else 0):
         scatter(out, model.effect[k, low:high], work, SLOTS + k, pull + model.slots[k, PART])
-    for c in range(len(model.x) if fixed else 0):
-        out[n_effects + c] += dot(work, pull + model.slots[n_random + c, PART], model.x[c, low:high])
+    for part in range(len(model.baseline) if fixed else 0):
+        first, last = columns_of(model, part)
+        add_dots(out[n_effects:], work[pull + part, : high - low], model.x, first, last, low)
+
+
+@lean_kernel
+def defer(model: Model, work: Floats, low: int, high: int) -> None:
+    """Keep the pull rows for `project_deferred` in a later pass, so that X is read once for all of them."""
+    for part in range(len(model.baseline)):
+        kept = model.deferred[part, low:high]
+        for i in range(high - low):
+            kept[i] += work[PULL + part, i]
+
+
+@lean_kernel
+def project_deferred(model: Model, low: int, high: int, out: Floats) -> None:
+    """out += Xᵀ (all that was deferred), which is then forgotten."""
+    for part in range(len(model.baseline)):
+        first, last = columns_of(model, part)
+        add_dots(out[len(out) - len(model.x) :], model.deferred[part, low:high], model.x, first, last, low)
+        clear(model.deferred[part, low:high])
 
 
 @lean_kernel

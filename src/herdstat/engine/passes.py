@@ -15,15 +15,19 @@ from herdstat.engine.chunks import (
     SCRATCH,
     SLOTS,
     Model,
+    add_dots,
     add_product,
     add_root_gradient,
     clear,
+    columns_of,
+    defer,
     dot_rows,
     fill,
     gather,
     load,
     multiply,
     project,
+    project_deferred,
     scatter,
     slot_rows,
 )
@@ -32,6 +36,7 @@ from herdstat.families.derivatives import (
     CHUNK,
     FIRST,
     FIRST_BY_DISPERSION,
+    GAUSSIAN,
     LOG_DENSITY,
     SECOND,
     SECOND_BY_DISPERSION,
@@ -97,15 +102,17 @@ def newton_pass(
         for k in range(n_slots):
             for part in range(len(model.baseline)):
                 multiply(work, FREE + part, -1.0, SLOTS + k, SECOND + model.slots[k, PART] + part, size)
-            for other in range(k, n_slots):
-                weighted = FREE + model.slots[other, PART]
-                if k < n_random:
+            if k < n_random:
+                for other in range(k, n_slots):
                     pair, shift = _pair(model, k, other)
+                    weighted = FREE + model.slots[other, PART]
                     scatter(matrix[shift:], model.entry[pair, low:high], work, weighted, SLOTS + other)
-                else:
-                    matrix[_corner(model, len(matrix), width, k, other)] += dot_rows(
-                        work, weighted, SLOTS + other, size
-                    )
+            else:
+                column = matrix[_corner(model, len(matrix), width, k, n_random) :]
+                for part in range(len(model.baseline)):
+                    first, last = columns_of(model, part)
+                    first, last = max(first, k - n_random), min(last, joint)
+                    add_dots(column, work[FREE + part, :size], work[SLOTS + n_random :], first, last, 0)
 
 
 @lean_kernel
@@ -132,6 +139,7 @@ def leverage_pass(
     vector, by_root = sums[1 : 1 + len(model.effects)], sums[1 + len(model.effects) :]
     n_random, n_parts = len(model.effect), len(model.baseline)
     n_slots = n_random + joint
+    is_deferred = joint == 0 < n_random and model.code != GAUSSIAN  # `mode_shift_pass` follows
     leverage = FREE  # by the number of times that the zero part enters
     for low in range(begin, end, CHUNK):
         high = min(low + CHUNK, end)
@@ -173,7 +181,9 @@ def leverage_pass(
             sums[0] += 0.5 * dot_rows(work, leverage + order, SECOND_BY_DISPERSION + order, size)
             for part in range(n_parts):
                 add_product(work, PULL + part, 0.5, leverage + order, THIRD + order + part, size)
-        project(model, work, low, high, PULL, True, True, vector)
+        project(model, work, low, high, PULL, True, not is_deferred, vector)
+        if is_deferred:
+            defer(model, work, low, high)
         for k in range(n_random):
             gather(work, model.effects, model.effect[k, low:high])
             multiply(work, SCRATCH, 1.0, GATHERED, PULL + model.slots[k, PART], size)
@@ -214,8 +224,8 @@ def mode_shift_pass(
 ) -> None:
     """What the movement of the mode adds: the derivatives of vᵀAᵀℓ′, where v = `adjoint` = H⁻¹ ∂f/∂û.
 
-    With s = Av, sums = (Σ sℓ′_φ, Xᵀℓ″s, the derivative in Λ). With large counts even a tiny `untaken` Newton step
-    changes ℓ′ a lot, so ℓ′ is carried along it first.
+    With s = Av, sums = (Σ sℓ′_φ, Xᵀ(ℓ″s + what was deferred), the derivative in Λ). With large counts even a tiny
+    `untaken` Newton step changes ℓ′ a lot, so ℓ′ is carried along it first.
     """
     clear(sums)
     vector, by_root = sums[1 : 1 + len(model.effects)], sums[1 + len(model.effects) :]
@@ -230,7 +240,9 @@ def mode_shift_pass(
         _pull_of(model, work, low, high, adjoint, joint)
         for part in range(len(model.baseline)):
             sums[0] += dot_rows(work, FREE + part, FIRST_BY_DISPERSION + part, size)
-        project(model, work, low, high, PULL, False, joint < len(model.x), vector)
+        if joint < len(model.x):
+            defer(model, work, low, high)
+            project_deferred(model, low, high, vector)
         for k in range(len(model.effect)):
             gather(work, adjoint, model.effect[k, low:high])
             multiply(work, SCRATCH, 1.0, GATHERED, FIRST + model.slots[k, PART], size)

@@ -22,6 +22,7 @@ from herdstat.engine.chunks import (
     add_product,
     add_root_gradient,
     clear,
+    defer,
     dot_rows,
     fill,
     gather,
@@ -170,7 +171,7 @@ def _score_pass(
     nodes: Floats,
     weights: Floats,
 ) -> None:
-    """Posterior means: sums = (Σℓ_φ, [A X]ᵀℓ′, the derivative in Λ followed by Aᵀℓ′z_c for each coordinate c)."""
+    """Posterior means: sums = (Σℓ_φ, Aᵀℓ′, the derivative in Λ, then Aᵀℓ′z_c for each c). ℓ′ is deferred."""
     clear(sums)
     vector, block = sums[1 : 1 + len(model.effects)], sums[1 + len(model.effects) :]
     n_parts, dimensions = len(model.baseline), len(spread)
@@ -191,7 +192,8 @@ def _score_pass(
                 add_product(work, PULL + part, 1.0, GATHERED, FIRST + part, size)
                 for c in range(dimensions):
                     add_product(work, _TILT + 2 * part + c, nodes[m, c], GATHERED, FIRST + part, size)
-        project(model, work, low, high, PULL, True, True, vector)
+        project(model, work, low, high, PULL, True, False, vector)
+        defer(model, work, low, high)
         for k in range(dimensions):
             part, index = model.slots[k, PART], model.effect[k, low:high]
             gather(work, model.effects, index)

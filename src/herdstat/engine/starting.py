@@ -12,6 +12,7 @@ from herdstat.families import derivatives
 
 _RIDGE = 0.25
 _LOOSE = 0.05
+_MANY_COLUMNS = 15
 _RESCALINGS = 3
 _WORTH_RESCALING = 2.0  # roughly the log-likelihood to be gained
 
@@ -54,6 +55,8 @@ def start(likelihood: Likelihood, guess: Floats) -> tuple[Point, Floats]:
     likelihood.place(guess[implicit:])
     if implicit < n_fixed or not space.problem.density.gaussian:
         mode.ridge = 0.0 if space.problem.density.gaussian else _RIDGE
+        if n_fixed > _MANY_COLUMNS and space.n_effects:
+            mode.find(0, 4 * _LOOSE)  # a joint step costs the square of the columns, and this spares some
         if mode.find(n_fixed, _LOOSE):
             guess[:n_fixed] = space.beta + mode.step[space.n_effects :]
             information = mode.fixed_information(n_fixed)
