@@ -32,7 +32,7 @@ def test_stored_dates_keep_their_day(stored):
     table = read_table(pd.DataFrame({"x": stored}), ["x"])
     assert table.kind("x") == "date"
     assert_array_equal(table.dates("x"), DAYS.to_numpy())
-    assert list(table.labels("x")) == ["2021-03-04", "2021-12-25", "1999-01-02"]
+    assert list(table.labels("x").texts()) == ["2021-03-04", "2021-12-25", "1999-01-02"]
 
 
 @pytest.mark.parametrize(

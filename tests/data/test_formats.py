@@ -66,7 +66,7 @@ WRITERS = {
 def test_every_format(tmp_path, name):
     WRITERS[name](tmp_path / name)
     table = read_table(tmp_path / name, ["herd", "weight"])
-    assert list(table.labels("herd")) == ["007", "7", "B"]
+    assert list(table.labels("herd").texts()) == ["007", "7", "B"]
     assert table.numbers("weight").tolist() == [1.234, 5, 2.5]
 
 
@@ -83,7 +83,7 @@ def test_value_labels_keep_the_order_of_their_codes(tmp_path):
     frame = pd.DataFrame({"dose": [2, 1], "eggs": [0, 50]})
     frame.to_stata(tmp_path / "a.dta", value_labels={"dose": {1: "low", 2: "high"}, "eggs": {0: "none"}})
     table = read_table(tmp_path / "a.dta", ["dose", "eggs"])
-    assert list(table.predictor("dose").categories) == ["low", "high"]
+    assert list(table.predictor("dose").levels) == ["low", "high"]
     assert table.predictor("eggs").tolist() == [0, 50]
 
 
@@ -100,7 +100,7 @@ def test_an_untidy_sheet(tmp_path):
     ]
     path = workbook(tmp_path / "a.xlsx", merged=["A2:A3", "B2:B3", "C2:C3", "A4:A5"], data=rows)
     table = read_table(path, ["herd", "visit", "weight"])
-    assert list(table.labels("herd")) == ["A", "A", "3"]
+    assert list(table.labels("herd").texts()) == ["A", "A", "3"]
     assert table.numbers("weight")[:2].tolist() == [1.234, 2.5]
     assert pd.DatetimeIndex(table.dates("visit")).day.tolist() == [4, 25, 1]
     assert str(table.error("weight", 2, "no good")) == "In a.xlsx, column 'weight', row 7: no good."

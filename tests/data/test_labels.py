@@ -10,7 +10,7 @@ from herdstat.errors import DataError
 
 def test_identifiers_stay_as_typed_in_numeric_order(column_x):
     herds = column_x("10", "7", "007", "", "1.10", "1.1").labels("x")
-    assert list(herds.categories) == ["1.1", "1.10", "007", "7", "10"]
+    assert list(herds.levels) == ["1.1", "1.10", "007", "7", "10"]
     assert herds.codes.tolist() == [4, 3, 2, -1, 1, 0]
 
 
@@ -28,14 +28,14 @@ def test_a_herd_has_one_label_from_every_source(column_x, tmp_path):
     ]
     for source in sources:
         herds = read_table(source, ["x"]).labels("x")
-        assert (list(herds.categories), herds.codes.tolist()) == (["3", "10"], [1, -1, 0])
+        assert (list(herds.levels), herds.codes.tolist()) == (["3", "10"], [1, -1, 0])
 
 
 def test_long_tag_numbers_keep_their_digits_beside_a_gap(tmp_path):
     frame = pl.DataFrame({"tag": [2**60 + 1, None, 2**60 + 2]})
     frame.write_parquet(tmp_path / "tags.parquet")
     for source in (frame, tmp_path / "tags.parquet"):
-        assert list(read_table(source, ["tag"]).labels("tag").categories) == [str(2**60 + 1), str(2**60 + 2)]
+        assert list(read_table(source, ["tag"]).labels("tag").levels) == [str(2**60 + 1), str(2**60 + 2)]
 
 
 def test_a_categorical_keeps_its_order_without_unused_levels():
@@ -45,7 +45,7 @@ def test_a_categorical_keeps_its_order_without_unused_levels():
         pl.DataFrame({"x": ["high", "low"]}, schema={"x": pl.Enum(order)}),
     ):
         levels = read_table(frame, ["x"]).predictor("x")
-        assert (list(levels.categories), list(levels)) == (["low", "high"], ["high", "low"])
+        assert (list(levels.levels), list(levels.texts())) == (["low", "high"], ["high", "low"])
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_doubtful_identifiers_are_refused(column_x, cell, problem):
 
 
 def test_invisible_differences_do_not_split_a_herd(column_x):
-    assert list(column_x("Höfe 1", "Ho\u0308fe\u00a01 ", "Höfe  1\u200b").labels("x").categories) == ["Höfe 1"]
+    assert list(column_x("Höfe 1", "Ho\u0308fe\u00a01 ", "Höfe  1\u200b").labels("x").levels) == ["Höfe 1"]
 
 
 @pytest.mark.parametrize(
@@ -79,13 +79,13 @@ def test_invisible_differences_do_not_split_a_herd(column_x):
     ],
 )
 def test_levels_of_a_factor(column_x, cells, expected):
-    assert list(column_x(*cells).predictor("x").categories) == expected
-    assert list(column_x(*reversed(cells)).factor("x").categories) == expected
+    assert list(column_x(*cells).predictor("x").levels) == expected
+    assert list(column_x(*reversed(cells)).factor("x").levels) == expected
 
 
 def test_merged_spellings_are_noted(column_x):
     table = column_x("Jersey", "jersey", "Jersey", "Angus")
-    assert list(table.predictor("x")) == ["Jersey", "Jersey", "Jersey", "Angus"]
+    assert list(table.predictor("x").texts()) == ["Jersey", "Jersey", "Jersey", "Angus"]
     assert table.notes == ("In column 'x', 'jersey' was read as 'Jersey'.",)
 
 
@@ -114,7 +114,7 @@ def test_true_is_the_event_and_booleans_are_a_factor():
     table = read_table(pd.DataFrame({"x": [False, True]}), ["x"])
     values, label = table.events("x")
     assert (values.tolist(), label) == ([0, 1], "True")
-    assert list(table.predictor("x").categories) == ["False", "True"]
+    assert list(table.predictor("x").levels) == ["False", "True"]
 
 
 @pytest.mark.parametrize(

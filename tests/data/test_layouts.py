@@ -36,7 +36,7 @@ SAME = {
 @pytest.mark.parametrize(("content", "note"), SAME.values(), ids=SAME)
 def test_same_as_the_clean_file(saved, content, note):
     table = read_table(saved(content), NAMES)
-    assert list(table.labels("herd")) == ["Höfe", "Château", "C3"]
+    assert list(table.labels("herd").texts()) == ["Höfe", "Château", "C3"]
     assert table.numbers("eggs").tolist() == [120, 10, 3]
     assert table.numbers("body_weight").tolist() == [45.5, 51.25, 47]
     assert table.names == NAMES
@@ -100,7 +100,7 @@ def test_a_file_of_many_blocks_agrees_with_pandas(saved, foot):
     frame.loc[100_000, "x"] = np.nan
     frame.loc[119_000, "herd"] = "Città"
     table = read_table(saved((frame.to_csv(index=False, na_rep="NA") + foot).encode("cp1252")), ["herd", "x"])
-    assert list(table.labels("herd")) == frame["herd"].tolist()
+    assert list(table.labels("herd").texts()) == frame["herd"].tolist()
     assert_array_equal(table.numbers("x"), frame["x"])
 
 
@@ -118,4 +118,4 @@ def test_a_wrong_path_or_object_is_explained(saved, tmp_path):
 
 
 def test_an_accent_in_the_last_byte(saved):
-    assert list(read_table(saved("herd\nCittà".encode("cp1252")), ["herd"]).labels("herd")) == ["Città"]
+    assert list(read_table(saved("herd\nCittà".encode("cp1252")), ["herd"]).labels("herd").levels) == ["Città"]

@@ -34,7 +34,8 @@ CELLS = st.one_of(
 def use_in_every_role(table):
     for role in (table.numbers, table.labels, table.factor, table.predictor, table.dates, lambda x: table.events(x)[0]):
         with suppress(HerdstatError):
-            assert len(role("x")) == len(table) > 0
+            typed = role("x")
+            assert len(getattr(typed, "codes", typed)) == len(table) > 0
     with suppress(HerdstatError):
         assert table.kind("x") in ("number", "date", "text")
 
@@ -76,4 +77,6 @@ def test_what_was_written_is_read(saved, records, separator, marks, encoding, li
     writer.writerows([["Weights, 2021"], []] * titled + [["herd", "weight"]])
     writer.writerows((herd, f"{cents / 100:,.2f}".translate(style)) for herd, cents in records)
     table = read_table(saved(text.getvalue().encode(encoding)), ["herd", "weight"])
-    assert list(zip(table.labels("herd"), table.numbers("weight"), strict=True)) == [(h, c / 100) for h, c in records]
+    assert list(zip(table.labels("herd").texts(), table.numbers("weight"), strict=True)) == [
+        (h, c / 100) for h, c in records
+    ]

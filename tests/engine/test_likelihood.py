@@ -118,7 +118,7 @@ def test_quadrature_in_both_parts_matches_a_fine_grid():
 @pytest.mark.parametrize(("structure", "points"), [("nested and crossed", 1), ("slope", 5)])
 def test_shards_and_threads_change_nothing(monkeypatch, structure, points):
     model = problem("NEGBIN", structure)
-    x = np.full(len(model.parameter_names()), 0.4)
+    x = np.full(len(model.parameter_names), 0.4)
     whole = np.hstack(Likelihood(model, points=points)(x))
     monkeypatch.setattr(threads, "_ROWS_PER_SHARD", 100)
     found = []

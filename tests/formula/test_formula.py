@@ -185,5 +185,5 @@ def test_durations_are_days_and_dates_are_said_to_be_categories():
     assert matrix("since", data).values[1] == pytest.approx(days)
     table = read_table(data.assign(since=data["since"].shift()), ["since", "date"])
     assert np.isnan(table.numbers("since")[0])
-    assert len(table.predictor("date").categories) == 4
+    assert len(table.predictor("date").levels) == 4
     assert "each date was taken as a category" in table.notes[-1]

@@ -43,4 +43,4 @@ def test_a_table_too_long_for_a_sheet_is_not_cut():
 def test_the_reader_gets_the_same_herds_back(tmp_path, suffix):
     path = tmp_path / f"a{suffix}"
     path.write_bytes(table_bytes(pd.DataFrame({"herd": TEXTS, "x": 1}), suffix))
-    assert list(read_table(path, ["herd"]).labels("herd")) == TEXTS
+    assert list(read_table(path, ["herd"]).labels("herd").texts()) == TEXTS

@@ -12,7 +12,6 @@ from herdstat.agreement.truth import Truth, nesting
 from herdstat.data import Data, read_table
 from herdstat.errors import HerdstatError, did_you_mean, require_whole
 from herdstat.formula.grouping import group_by
-from herdstat.formula.variables import Factor
 from herdstat.model.simulation import Simulator
 
 Design = Mapping[str, int | Sequence[int]] | Data
@@ -34,7 +33,8 @@ class Layout:
                 raise HerdstatError(
                     f"The design has no factor '{name}'.{did_you_mean(name, self.rows)} Give its number of levels."
                 )
-        factors = {name: Factor.of(pd.Categorical(codes)) for name, codes in self.rows.items()}
+        table = read_table(self.rows, truth.factors)
+        factors = {name: table.labels(name) for name in truth.factors}
         size, terms = len(self.rows), []
         for source in truth.sources:
             grouping = group_by(source.columns, factors)

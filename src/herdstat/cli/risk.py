@@ -143,7 +143,7 @@ def predict(
             f"the probability that it is above {options['alarm'] * 100:g}%."
         )
     else:
-        options["with_herd"] = True
+        options["with_inputs"] = True
         function, frame = "predict", loaded.predict(file, **options)
         answer = (
             f"The risk of {outcome} for the {len(frame):,} rows, in their order. The {interval} covers the doubt about "

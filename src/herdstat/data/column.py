@@ -1,10 +1,7 @@
 """One column's cells. Text is examined once for each distinct value, however many rows there are."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -12,9 +9,10 @@ import pandas as pd
 import pyarrow as pa
 
 from herdstat.arrays import Ints
+from herdstat.data.chunked import dictionary_encoded
 from herdstat.data.limits import MAX_LEVELS, require_within
 from herdstat.data.raw import RawTable
-from herdstat.data.spelling import MISSING, some, tidy
+from herdstat.data.spelling import MISSING, some, tidy_all
 from herdstat.errors import DataError
 
 
@@ -39,14 +37,14 @@ class Distinct:
         return int(np.argmax(self.codes == value_index))
 
 
-def map_chunks(work: Callable[[pa.Array, int], None], cells: pa.ChunkedArray) -> None:
-    """Call `work(chunk, its first row)` on all chunks. Arrow releases the GIL, so threads help."""
-    starts = accumulate(map(len, cells.chunks), initial=0)
-    if cells.num_chunks == 1:
-        return work(cells.chunk(0), 0)
-    with ThreadPoolExecutor(pa.cpu_count()) as threads:
-        list(threads.map(work, cells.chunks, starts))
-    return None
+def _count_small_range(numbers: Ints) -> tuple[Ints, Ints] | None:
+    """Codes and sorted values without hashing, where the numbers lie as close together as most herd numbers do."""
+    lowest, highest = int(numbers.min()), int(numbers.max())
+    if highest - lowest > len(numbers) + 1000 or highest >= 2**63:
+        return None
+    steps = np.subtract(numbers, lowest, dtype=np.int64, casting="unsafe")
+    present = np.bincount(steps) > 0
+    return (present.cumsum(dtype=np.int32) - 1).take(steps), present.nonzero()[0] + lowest
 
 
 class Column:
@@ -54,16 +52,10 @@ class Column:
         self.raw = raw
         self.name = name
         self.cells = raw.cells(index)
-        self._notes = notes
-
-    @property
-    def is_categorical(self) -> bool:
-        return isinstance(self.cells, pd.Categorical)
-
-    @property
-    def storage(self) -> str:
+        self.is_categorical = isinstance(self.cells, pd.Categorical)
+        self.storage: str = "O" if isinstance(self.cells, pa.ChunkedArray) else self.cells.dtype.kind
         """numpy's letter for how the cells are stored; 'O' for text and mixtures."""
-        return "O" if isinstance(self.cells, pa.ChunkedArray) else self.cells.dtype.kind
+        self._notes = notes
 
     def note(self, what: str) -> None:
         self._notes[f"In column '{self.name}', {what}."] = None
@@ -84,7 +76,7 @@ class Column:
         codes, typed = self._factorize()
         if self.storage != "O":
             return Distinct(codes, typed)
-        values = [tidy(value) if isinstance(value, str) else value for value in typed]
+        values = tidy_all(typed)
         if values != typed:
             self.note("stray spaces and invisible differences were ignored")
         gaps = MISSING.intersection(values)
@@ -100,9 +92,11 @@ class Column:
     def _factorize(self) -> tuple[Ints, list[Any]]:
         cells = self.cells
         if isinstance(cells, pa.ChunkedArray):
-            encoded = cells.dictionary_encode().combine_chunks()
+            encoded = dictionary_encoded(cells)
             indices = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
             codes, values = indices.to_numpy(), encoded.dictionary
+        elif isinstance(cells, np.ndarray) and self.storage in "iu" and (counted := _count_small_range(cells)):
+            codes, values = counted
         else:
             try:
                 codes, values = pd.factorize(cells, sort=self.is_categorical or self.storage != "O")

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from herdstat.arrays import Ints
+from herdstat.data.chunked import may_hold
 from herdstat.data.grid import HEAD_ROWS, Grid
 from herdstat.data.header import find_header
 from herdstat.data.limits import MAX_CELLS, MAX_COLUMNS, require_within
@@ -137,15 +138,10 @@ def _require_closed_quotes(grid: Grid, separator: str) -> None:
     """A quote that is never closed swallows the rows below it into one cell."""
     usual = len(grid.columns) if grid.widths is None else int(np.median(grid.widths))
     swallowed_row = rf"[\r\n]([^\r\n]*[{separator}]){{{min(usual - 1, 100)}}}"
-    for column in filter(_has_line_breaks, grid.columns):
+    for column in (column for column in grid.columns if may_hold(column, b"\n", b"\r")):
         row = pc.index(pc.match_substring_regex(column, swallowed_row), True).as_py()
         if row >= 0:
             raise DataError(
                 f'In {grid.source}, {grid.place(row)} opens a quote (") that runs on over the rows below. '
                 "Close it or remove it."
             )
-
-
-def _has_line_breaks(column: pa.ChunkedArray) -> bool:
-    texts = (chunk.buffers()[2].to_pybytes() for chunk in column.chunks if len(chunk))
-    return any(b"\n" in text or b"\r" in text for text in texts)

@@ -12,19 +12,21 @@ from herdstat.data.spelling import as_text
 from herdstat.errors import DataError
 
 IN_MEMORY = "the data"
+_AS_NUMPY = (pd.arrays.NumpyExtensionArray, pd.arrays.SparseArray)
 
 
 def from_pandas(frame: pd.DataFrame, wanted: Sequence[str], source: str = IN_MEMORY) -> RawTable:
     if frame.columns.nlevels > 1:
         raise DataError(f"The header of {source} is spread over several rows. Give each column one name.")
     labels = frame.columns.tolist()
+    is_unique = len(set(labels)) == len(labels)
     in_index = [name for name in frame.index.names if name in wanted and name not in labels]
 
     def cells(index: int) -> Any:
         if index >= len(labels):
             return _cells(frame.index.get_level_values(in_index[index - len(labels)]).array)
         # By name is several times faster than by position.
-        return _cells((frame[labels[index]] if frame.columns.is_unique else frame.iloc[:, index]).array)
+        return _cells((frame[labels[index]] if is_unique else frame.iloc[:, index]).array)
 
     def by_label(position: int) -> str:
         return f"row {frame.index[position]}"
@@ -56,6 +58,6 @@ def _cells(array: Any) -> Any:
         if pa.types.is_string(arrow.type) or pa.types.is_large_string(arrow.type):
             return arrow
         return array if array.dtype.kind in "iufb" else _cells(arrow.to_pandas().array)
-    if isinstance(array, pd.arrays.NumpyExtensionArray | pd.arrays.SparseArray):
+    if isinstance(array, _AS_NUMPY):
         return np.asarray(array)
     return array

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 
 from herdstat.data.column import Column
+from herdstat.data.factor import Factor
 from herdstat.data.spelling import as_text, label_key, quoted, some, truth
 
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)", re.ASCII)
@@ -27,23 +27,23 @@ _FALSE_IDENTIFIERS = (
 _HETEROZYGOTE = re.compile(r"([A-Z])(?![A-Z])(?i:\1)")
 
 
-def to_identifiers(column: Column) -> pd.Categorical:
+def to_identifiers(column: Column) -> Factor:
     """Levels as typed. What may or may not be another herd is refused."""
     texts = label_texts(column)
     if column.storage == "O" and not column.is_categorical:
         _require_one_case(column, texts)
         _require_real_identifiers(column, texts)
-    return as_categorical(column, texts)
+    return as_factor(column, texts)
 
 
-def to_factor(column: Column) -> pd.Categorical:
+def to_factor(column: Column) -> Factor:
     """Levels in which the spellings of one word are merged into the commonest."""
     texts = label_texts(column)
     # In the genotypes AA, Aa and aa, letter case is the meaning.
     if column.storage == "O" and not column.is_categorical and not any(map(_HETEROZYGOTE.fullmatch, texts)):
         is_yes_no = {truth(text) for text in texts} == {True, False}
         texts = _merge_spellings(column, texts, truth if is_yes_no else label_key)
-    return as_categorical(column, texts)
+    return as_factor(column, texts)
 
 
 def label_texts(column: Column) -> list[str]:
@@ -59,7 +59,7 @@ def label_texts(column: Column) -> list[str]:
     return texts
 
 
-def as_categorical(column: Column, texts: list[str]) -> pd.Categorical:
+def as_factor(column: Column, texts: list[str]) -> Factor:
     """The column with `texts` in place of its distinct values."""
     levels = list(dict.fromkeys(texts))
     if column.storage == "O" and not column.is_categorical:
@@ -69,11 +69,12 @@ def as_categorical(column: Column, texts: list[str]) -> pd.Categorical:
     if levels != texts:
         code_of = {level: code for code, level in enumerate(levels)}
         codes = column.distinct.spread([code_of[text] for text in texts], -1, np.int32)
-    dtype = pd.CategoricalDtype(pd.Index(levels, dtype=object))
-    return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
+    return Factor(codes, levels)
 
 
 def _require_one_case(column: Column, texts: list[str]) -> None:
+    if len(set(map(str.casefold, texts))) == len(texts):
+        return
     first: dict[str, int] = {}
     for index, folded in enumerate(map(str.casefold, texts)):
         other = first.setdefault(folded, index)

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from herdstat.arrays import Floats
-from herdstat.data.column import Column, map_chunks
+from herdstat.data.chunked import map_chunks, may_hold, translated
+from herdstat.data.column import Column
 from herdstat.data.spelling import MISSING, quoted
 
 
@@ -26,6 +27,7 @@ _TO_PLAIN = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", 
 _BOUND = re.compile(r"[<>≤≥]=? ?[\d.,]+|[\d.,]+\+|tntc|tmtc|[<>] ?lo[dq]", re.IGNORECASE)
 _INFINITE = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)
 _COMMA_NOTE = "the comma was read as the decimal mark"
+_COMMA_TO_POINT = bytes.maketrans(b",.", b".?")  # beside decimal commas a point must fail, and get a closer look
 _GAPS = pa.array(sorted(MISSING))
 
 
@@ -58,8 +60,7 @@ def _cast(column: Column) -> Floats | None:
     numbers, spellings = np.empty(len(cells)), []
 
     def convert(chunk: pa.Array, start: int) -> None:
-        # Beside decimal commas, a point must fail here so that it gets a closer look.
-        plain = pc.replace_substring(pc.replace_substring(chunk, ".", "?"), ",", ".") if decimal_comma else chunk
+        plain = translated(chunk, _COMMA_TO_POINT) if decimal_comma and len(chunk) else chunk
         try:
             converted = plain.cast(pa.float64())
         except pa.ArrowInvalid:
@@ -114,6 +115,8 @@ def _finite(column: Column, numbers: Floats) -> Floats:
 
 def _points_are_open(cells: pa.ChunkedArray) -> bool:
     """Whether there are points, and each could as well separate thousands."""
+    if not may_hold(cells, b"."):
+        return False
     for part in (cells[:1000], cells):
         pointed = part.filter(pc.match_substring(part, "."))
         if len(pointed) and not pc.all(pc.match_substring_regex(pointed, r"^[-+]?[1-9]\d{0,2}\.\d{3}$")).as_py():

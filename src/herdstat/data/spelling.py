@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from datetime import datetime, time
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +19,7 @@ _YES = "1 true t yes y positive pos + +ve ja j oui si sí sim wahr vrai waar pos
 _NO = "0 false f no n negative neg - -ve nein nee nej non não nao falsch faux onwaar negativ négatif negativo"
 _TRUTH = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_TIDY = re.compile(r"[!-&(-~]*")  # ASCII without spaces, apostrophes and control characters
 _WORD_GAP = re.compile(r"[ _.]+")
 
 
@@ -26,6 +29,13 @@ def tidy(text: str) -> str:
         text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
     # The apostrophe that keeps =1+1 from being a formula, in a spreadsheet and in our own CSV files.
     return " ".join(text.removeprefix("'").split() if text.startswith(("'=", "'+", "'-", "'@")) else text.split())
+
+
+def tidy_all(values: list[Any]) -> list[Any]:
+    """With the text among them tidied. One look at them all usually shows that nothing needs it."""
+    if set(map(type, values)) == {str} and _TIDY.fullmatch("".join(values)):
+        return values
+    return [tidy(value) if isinstance(value, str) else value for value in values]
 
 
 def label_key(text: str) -> str:
@@ -60,7 +70,7 @@ def quoted(cell: object) -> str:
     return f"'{text}'" if len(text) <= 60 else f"'{text[:57]}...'"
 
 
-def some(cells: list[str], most: int = 8) -> str:
+def some(cells: Sequence[str], most: int = 8) -> str:
     """The first few of `cells`, for a message."""
     more = f" and {len(cells) - most:,} more" if len(cells) > most else ""
     return ", ".join(map(quoted, cells[:most])) + more

@@ -1,6 +1,6 @@
 """A table whose columns are typed when they are asked for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +11,8 @@ from herdstat.arrays import Floats
 from herdstat.data.column import Column
 from herdstat.data.dates import distinct_dates, holds_dates_as_numbers, is_mostly_dates, to_dates
 from herdstat.data.events import to_events
-from herdstat.data.labels import as_categorical, to_factor, to_identifiers
+from herdstat.data.factor import Factor
+from herdstat.data.labels import as_factor, to_factor, to_identifiers
 from herdstat.data.names import locate, matching
 from herdstat.data.numbers import is_mostly_numbers, plain_numbers, to_numbers
 from herdstat.data.raw import RawTable
@@ -20,7 +21,7 @@ from herdstat.errors import DataError
 
 
 class Table:
-    """Made by `read_table`. Every array that it hands out is new, with one item for each row."""
+    """Made by `read_table`. What it hands out has one item for each row, and shares no memory with a frame."""
 
     def __init__(self, raw: RawTable, path: Path | None, columns: Iterable[str], optional: Iterable[str]) -> None:
         self.source = raw.source
@@ -62,7 +63,7 @@ class Table:
         """NaN where missing. A cell that is not a finite number is an error."""
         return to_numbers(self._column(name))
 
-    def labels(self, name: str) -> pd.Categorical:
+    def labels(self, name: str) -> Factor:
         """An identifier or grouping factor, as typed: 007 and 7 are two herds, and `a1` beside `A1` is an error.
 
         Only levels that occur are kept. They are in a categorical column's own order, else in numeric order if
@@ -70,14 +71,14 @@ class Table:
         """
         return to_identifiers(self._column(name))
 
-    def factor(self, name: str) -> pd.Categorical:
+    def factor(self, name: str) -> Factor:
         """Categories, as for `C(x)`: like `labels`, but `Jersey` and `jersey ` are merged and dates are ISO."""
         column = self._column(name)
         if column.storage == "O" and not column.is_categorical and is_mostly_dates(column):
-            return as_categorical(column, list(map(as_text, distinct_dates(column))))
+            return as_factor(column, list(map(as_text, distinct_dates(column))))
         return to_factor(column)
 
-    def predictor(self, name: str) -> Floats | pd.Categorical:
+    def predictor(self, name: str) -> Floats | Factor:
         """Numbers if the column is meant to hold them, else a factor."""
         column = self._column(name)
         if column.storage != "b" and (numbers := plain_numbers(column)) is not None:
@@ -103,6 +104,19 @@ class Table:
         if column.storage in "iuf" or (column.storage == "O" and is_mostly_numbers(column)):
             return "date" if holds_dates_as_numbers(column) else "number"
         return "date" if is_mostly_dates(column) else "text"
+
+    def order(self, name: str) -> tuple[str, ...] | None:
+        """All levels of a column that is stored as ordered categories, also those that no row has."""
+        column = self._column(name)
+        return tuple(map(as_text, column.cells.categories)) if column.is_categorical and column.cells.ordered else None
+
+    def as_given(self, name: str, labels: Sequence[str]) -> np.ndarray:
+        """Labels of a column that a frame holds as numbers turned back into those, so that results can be joined."""
+        column = self._column(name)
+        storage = column.cells.categories.dtype.kind if column.is_categorical else column.storage
+        if self.path or storage not in "iuf":
+            return np.array(labels, object)
+        return np.array([int(label) if label.lstrip("-").isdecimal() else float(label) for label in labels])
 
     def error(self, name: str, position: int, problem: str) -> DataError:
         """An error to raise about one cell: 'In FILE, column NAME, line 7: PROBLEM.'"""

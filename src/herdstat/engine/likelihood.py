@@ -38,7 +38,7 @@ class Likelihood:
         self._root = space.model.root.reshape(-1)
         self._roots = slice(space.n_fixed, space.n_fixed + len(space.root_cells))
         self._dispersion_slope = 0.0
-        self._placed: Floats | None = None
+        self._placed: list[float] = []
         self.n_parameters = self._roots.stop + self._dispersed
         self.use_points(points)
 
@@ -69,7 +69,7 @@ class Likelihood:
 
     def is_exact_at(self, free: Floats) -> bool:
         """Whether the last evaluation was there, and its mode exact, as a Gaussian one is after a single step."""
-        return self._gaussian and self._placed is free
+        return self._gaussian and self._placed == free.tolist()
 
     def largest_root(self, free: Floats) -> float:
         """On the log or logit scale; 0 for a Gaussian model, whose effects are in the outcome's units."""
@@ -77,7 +77,7 @@ class Likelihood:
         return 0.0 if self._gaussian else max(map(abs, roots.tolist()), default=0.0)
 
     def place(self, free: Floats) -> None:
-        space, implicit, self._placed = self.space, self.implicit, free
+        space, implicit, self._placed = self.space, self.implicit, free.tolist()
         space.beta[implicit:] = free[: space.n_fixed - implicit]
         self._root[space.root_cells] = free[self._roots.start - implicit : self._roots.stop - implicit]
         if self._dispersed:

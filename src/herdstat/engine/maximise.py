@@ -6,7 +6,7 @@ import numpy as np
 
 from herdstat.arrays import Bools, Floats
 from herdstat.engine.likelihood import BOUNDLESS_SD, TIGHT, Likelihood
-from herdstat.engine.optimiser import Objective, Point, climb, curvature, positive_inverse
+from herdstat.engine.optimiser import Objective, Point, Spectrum, climb, curvature
 from herdstat.engine.points import POINTS, add_points
 from herdstat.engine.solution import Solution, solution_at
 
@@ -18,10 +18,10 @@ _LAPLACE_RUNAWAY = 5.0  # with tiny groups Laplace can race to a huge SD that qu
 def maximise(likelihood: Likelihood, point: Point, inverse: Floats, choose_points: bool = False) -> Solution:
     """With `choose_points`, quadrature points are added until more change nothing that is printed."""
     problem = likelihood.space.problem
-    reach = problem.reach()[likelihood.implicit :]
-    vanishing = problem.may_vanish()[likelihood.implicit :]
+    reach = problem.reach[likelihood.implicit :]
+    vanishing = problem.may_vanish[likelihood.implicit :]
     suffice, converged = True, False
-    information = np.eye(len(reach))
+    information = Spectrum(np.ones(len(reach)), np.eye(len(reach)))
     trail: list[Floats] = []
 
     def recorded(free: Floats, tolerance: float) -> tuple[float, Floats]:
@@ -56,13 +56,14 @@ def maximise(likelihood: Likelihood, point: Point, inverse: Floats, choose_point
                 continue
         point = _polished(likelihood, point, inverse, vanishing)
         trail[:] = [likelihood.completed(point.x)]
-        information = _information(likelihood, recorded, point, inverse)
-        if not math.isfinite(point.value + np.sum(trail)):
+        matrix = _information(likelihood, recorded, point, inverse)
+        if not math.isfinite(point.value + np.array(trail).sum()):
             trail.clear()
             break
-        inverse = positive_inverse(information, 1e-6)
+        information = Spectrum.of(matrix)
+        inverse = information.positive_inverse(1e-6)
         if escaped := _escape(likelihood, point, information):
-            point, inverse = escaped, positive_inverse(information, 0.01)
+            point, inverse = escaped, information.positive_inverse(0.01)
         elif point.gradient @ inverse @ point.gradient < 2 * _GAIN:
             converged = True
             break
@@ -96,17 +97,17 @@ def _information(likelihood: Likelihood, objective: Objective, point: Point, inv
     # Without random effects one pass gives the block for β.
     information = np.zeros((len(point.x),) * 2)
     likelihood.mode.sweep(False, n_fixed)
-    upper = np.triu(likelihood.mode.factor.reshape(n_fixed, n_fixed))
-    information[:n_fixed, :n_fixed] = upper + np.triu(upper, 1).T
+    upper = likelihood.mode.factor.reshape(n_fixed, n_fixed)
+    information[:n_fixed, :n_fixed] = upper + upper.T - np.diag(upper.diagonal())
     if len(point.x) > n_fixed:
         step = 1e-6 * (np.arange(len(point.x)) == n_fixed)
         information[-1] = information[:, -1] = (point.gradient - objective(point.x + step, TIGHT)[1]) / 1e-6
     return information
 
 
-def _escape(likelihood: Likelihood, point: Point, information: Floats) -> Point | None:
+def _escape(likelihood: Likelihood, point: Point, information: Spectrum) -> Point | None:
     """A higher point along a direction of upward curvature, as at a variance of zero that is only a saddle."""
-    values, axes = np.linalg.eigh(information)
+    values, axes = information
     if values[0] > -1e-4:
         return None
     for length in (0.3, -0.3, 0.05, -0.05, 0.01, -0.01, 0.001):

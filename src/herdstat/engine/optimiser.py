@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,7 @@ _LEAST_CURVATURE = 1e-9
 _ROUNDING = 1e-4
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     x: Floats
     value: float
     gradient: Floats
@@ -47,7 +46,7 @@ def climb(
         if new_slope < 0.98 * slope:
             step, change = length * direction, point.gradient - higher.gradient
             mapped = inverse @ change
-            update = (((1 + change @ mapped / bend) / 2 * step - mapped) / bend)[:, None] * step
+            update = ((1 + float(change @ mapped) / bend) / 2 * step - mapped)[:, None] * (step / bend)
             inverse = inverse + update + update.T
         point = higher
     return point, inverse, False
@@ -84,15 +83,25 @@ def curvature(objective: Objective, point: Point, inverse: Floats, tolerance: fl
     Along those axes, in standard errors, the result is near the identity, so correlated parameters lose no digits.
     """
     variances, axes = np.linalg.eigh(inverse)
-    lengths = _DIFFERENCE * np.sqrt(np.clip(variances, 1e-14, 1.0))
+    lengths = _DIFFERENCE * np.sqrt(np.minimum(np.maximum(variances, 1e-14), 1.0))
     changes = np.array([point.gradient - objective(point.x + step, tolerance)[1] for step in (axes * lengths).T])
     rotated = changes @ axes / lengths[:, None]
     # Of the two estimates of a cross term, trust the one taken with the longer step.
-    weights = lengths[:, None] ** 2 / (lengths[:, None] ** 2 + lengths**2)
-    return axes @ (weights * rotated + (weights * rotated).T) @ axes.T
+    squares = lengths**2
+    rotated *= squares[:, None] / (squares[:, None] + squares)
+    return axes @ (rotated + rotated.T) @ axes.T
 
 
-def positive_inverse(information: Floats, least: float = _LEAST_CURVATURE) -> Floats:
-    """The inverse with each eigenvalue made positive, which turns Newton's step uphill."""
-    values, axes = np.linalg.eigh(information)
-    return (axes / np.maximum(np.abs(values), least)) @ axes.T
+class Spectrum(NamedTuple):
+    """An information matrix by its eigenvalues, which rise, and its axes."""
+
+    values: Floats
+    axes: Floats
+
+    @classmethod
+    def of(cls, information: Floats) -> "Spectrum":
+        return cls(*np.linalg.eigh(information))
+
+    def positive_inverse(self, least: float = _LEAST_CURVATURE) -> Floats:
+        """The inverse with each eigenvalue made positive, which turns Newton's step uphill."""
+        return (self.axes / np.maximum(np.abs(self.values), least)) @ self.axes.T

@@ -1,6 +1,7 @@
 """What the engine is asked to fit."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Problem:
     clipped: bool = False
     """Leave upward curvature out of Laplace's determinant, which otherwise has a spike wherever a mode flattens."""
 
-    @property
+    @cached_property
     def n_fixed(self) -> int:
         return sum(map(len, self.fixed))
 
@@ -46,6 +47,7 @@ class Problem:
         one_factor = len({term.factor for term in self.terms}) == 1
         return one_factor and sum(len(term.columns) for term in self.terms) <= 2
 
+    @cached_property
     def parameter_names(self) -> list[tuple[str, int, int, int]]:
         """The optimiser's vector, entry by entry, named so that nested problems share names.
 
@@ -57,17 +59,19 @@ class Problem:
             names += [("root", number, row, column) for row in range(len(term.columns)) for column in range(row + 1)]
         return names + [("dispersion", 0, 0, 0)] * self.density.dispersed
 
+    @cached_property
     def reach(self) -> Floats:
         """How far a unit of each parameter can move a predictor."""
         fixed = [np.maximum(columns.max(axis=1), -columns.min(axis=1)) for columns in self.fixed]
-        return np.concatenate([*fixed, np.ones(len(self.parameter_names()) - self.n_fixed)])
+        return np.concatenate([*fixed, np.ones(len(self.parameter_names) - self.n_fixed)])
 
+    @cached_property
     def may_vanish(self) -> Bools:
         """The parameters whose zero is a boundary. The likelihood is even in them, so zero is always stationary."""
         return np.array(
             [
                 (kind == "root" and row == column) or (kind == "dispersion" and not self.density.gaussian)
-                for kind, _, row, column in self.parameter_names()
+                for kind, _, row, column in self.parameter_names
             ],
             bool,
         )
@@ -75,7 +79,7 @@ class Problem:
     def roots(self, parameters: Floats) -> list[Floats]:
         """Each term's covariance root."""
         roots = [np.zeros((len(term.columns),) * 2) for term in self.terms]
-        for (kind, number, row, column), value in zip(self.parameter_names(), parameters, strict=True):
+        for (kind, number, row, column), value in zip(self.parameter_names, parameters, strict=True):
             if kind == "root":
                 roots[number][row, column] = value
         return roots

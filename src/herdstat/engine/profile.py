@@ -18,7 +18,7 @@ import numpy as np
 
 from herdstat.arrays import Floats
 from herdstat.engine.likelihood import TIGHT, Likelihood
-from herdstat.engine.optimiser import Point, climb, positive_inverse
+from herdstat.engine.optimiser import Point, Spectrum, climb
 from herdstat.engine.solution import Solution, usable_inverse
 
 # From all parameters to the function's value and gradient.
@@ -52,7 +52,7 @@ class _Surface:
         self.likelihood.space.u[:] = 0.0 if solution.modes is None else solution.modes
         self._implicit = implicit = self.likelihood.implicit
         self._centre = solution.parameters[:implicit]
-        self._precision = positive_inverse(solution.covariance[:implicit, :implicit])
+        self._precision = Spectrum.of(solution.covariance[:implicit, :implicit]).positive_inverse()
 
     def __call__(self, x: Floats, tolerance: float) -> tuple[float, Floats]:
         value, gradient = self.likelihood(x[self._implicit :], tolerance)
@@ -69,7 +69,7 @@ class Profile:
     def __init__(self, solutions: Sequence[Solution], level: float) -> None:
         self._surfaces = [_Surface(solution) for solution in solutions]
         self._drop = NormalDist().inv_cdf((1 + level) / 2) ** 2 / 2
-        self._reach = np.concatenate([solution.problem.reach() for solution in solutions])
+        self._reach = np.concatenate([solution.problem.reach for solution in solutions])
         ends = np.cumsum([0, *(len(solution.parameters) for solution in solutions)]).tolist()
         self._slices = [slice(begin, end) for begin, end in pairwise(ends)]
         self._inverse = np.zeros((ends[-1], ends[-1]))
@@ -77,12 +77,12 @@ class Profile:
             self._inverse[own, own] = usable_inverse(solution)
         x = np.concatenate([solution.parameters for solution in solutions])
         self.top = Point(x, *self._likelihood(x, TIGHT))
-        vanishing = np.concatenate([solution.problem.may_vanish() for solution in solutions])
+        vanishing = np.concatenate([solution.problem.may_vanish for solution in solutions])
         self._nudges = np.minimum(0.3, 0.4 * np.sqrt(self._inverse.diagonal())) * vanishing
         self._levers = [
             own.start + index
             for own, solution in zip(self._slices, solutions, strict=True)
-            for index, (kind, term, row, column) in enumerate(solution.problem.parameter_names())
+            for index, (kind, term, row, column) in enumerate(solution.problem.parameter_names)
             if kind == "root" and row == column and solution.problem.terms[term].n_levels < _FEW_LEVELS
         ]
 

@@ -18,9 +18,9 @@ class Refitter:
         problem = solution.problem
         self._likelihood = Likelihood(problem, solution.reml, solution.points)
         implicit = self._likelihood.implicit
-        vanishing = problem.may_vanish()
+        vanishing = problem.may_vanish
         self._guess = np.where(vanishing, np.maximum(np.abs(solution.parameters), 0.3), solution.parameters)
-        self._reach, self._vanishing = problem.reach()[implicit:], vanishing[implicit:]
+        self._reach, self._vanishing = problem.reach[implicit:], vanishing[implicit:]
 
     def __call__(self, outcome: Floats) -> tuple[Floats, float] | None:
         """Parameters and log-likelihood, without standard errors; None where this quick way cannot vouch for them."""

@@ -57,7 +57,7 @@ class Search:
         """The contained models that are already fitted, or that this fit has not plainly left behind."""
         density, mixed = problem.density, bool(problem.terms)
         # In standard errors from zero: a variance seldom has a second peak there, the dispersion more often.
-        margins = np.append(np.full(len(best.parameters) - density.dispersed, 2.5), [5.0] * density.dispersed)
+        margins = [2.5] * (len(best.parameters) - density.dispersed) + [5.0] * density.dispersed
         clear = np.abs(best.parameters) > margins * np.sqrt(np.abs(best.covariance.diagonal()))
         clear &= best.converged and not len(best.unidentified)
         # Groups with hardly two counts between them can stand in for overdispersion or extra zeros: a second peak.
@@ -69,7 +69,7 @@ class Search:
             tiny or not _inflation_is_clear(best) or (density.without_inflation, mixed) in self._found
         ):
             rivals.append(problem.without_inflation())
-        variances = (clear & problem.may_vanish())[: len(clear) - density.dispersed]
+        variances = (clear & problem.may_vanish)[: len(clear) - density.dispersed]
         if mixed and not variances.any():
             rivals.append(replace(problem, terms=()))
         return rivals
@@ -85,7 +85,7 @@ class Search:
         if choose:
             likelihood.use_points(min(likelihood.points, 15))
         point, inverse = start(likelihood, guess)
-        point, inverse, _ = climb(likelihood, point, inverse, best.problem.reach()[likelihood.implicit :], 1e-3)
+        point, inverse, _ = climb(likelihood, point, inverse, best.problem.reach[likelihood.implicit :], 1e-3)
         if best.converged and point.value < best.loglik + _WORTHWHILE:
             return best
         other = self._maximise(likelihood, point, inverse, choose)
@@ -143,8 +143,8 @@ def _inflation_is_clear(solution: Solution) -> bool:
 
 def _embedded(problem: Problem, smaller: Solution) -> Solution:
     """The same fit in the parameters of a problem that contains it. Mean-part terms come first in both."""
-    names = {name: index for index, name in enumerate(problem.parameter_names())}
-    into = np.eye(len(names))[[names[name] for name in smaller.problem.parameter_names()]]
+    names = {name: index for index, name in enumerate(problem.parameter_names)}
+    into = np.eye(len(names))[[names[name] for name in smaller.problem.parameter_names]]
     parameters, unidentified = smaller.parameters @ into, smaller.unidentified @ into
     if len(smaller.problem.fixed) < len(problem.fixed):
         zero_part = slice(len(problem.fixed[0]), problem.n_fixed)

@@ -7,7 +7,7 @@ import numpy as np
 
 from herdstat.arrays import Floats
 from herdstat.engine.likelihood import TIGHT, Likelihood
-from herdstat.engine.optimiser import Point, positive_inverse
+from herdstat.engine.optimiser import Point, Spectrum
 from herdstat.engine.problem import Problem
 
 _FLAT_ERROR = 100.0  # a standard error on the predictor's scale from which the data say nothing
@@ -39,19 +39,19 @@ def usable_inverse(solution: Solution) -> Floats:
 def solution_at(
     likelihood: Likelihood,
     point: Point,
-    information: Floats,
+    information: Spectrum,
     trail: list[Floats],
     reach: Floats,
     converged: bool,
     points_suffice: bool,
 ) -> Solution:
     problem, implicit = likelihood.space.problem, likelihood.implicit
-    values, axes = np.linalg.eigh(information)
+    values, axes = information
     flat = values * _FLAT_ERROR**2 < (axes**2).T @ reach**2
-    for index in np.flatnonzero(flat & (values > _FLAT_ERROR**-2)):
+    for index in (flat & (values > _FLAT_ERROR**-2)).nonzero()[0]:
         flat[index] = values[index] * _FLAT_ERROR**2 < _largest_movement(problem, axes[:, index], implicit) ** 2
-    covariance = (axes[:, ~flat] / values[~flat]) @ axes[:, ~flat].T
-    step = covariance @ point.gradient * converged * ((point.x != 0) | ~problem.may_vanish()[implicit:])
+    covariance = axes / np.where(flat, np.inf, values) @ axes.T
+    step = covariance @ point.gradient * converged * ((point.x != 0) | ~problem.may_vanish[implicit:])
     parameters, directions = point.x + step, axes[:, flat].T
     if implicit:
         parameters, covariance, directions = _with_implicit(likelihood, point, step, covariance, directions, trail)
@@ -86,5 +86,5 @@ def _with_implicit(
     if likelihood.space.problem.density.gaussian:  # the usual generalised least-squares errors
         follows[:implicit] = 0.0
     full = follows @ covariance @ follows.T
-    full[:implicit, :implicit] += positive_inverse(likelihood.mode.fixed_information(implicit), 1e-300)
-    return parameters, full, np.pad(directions, ((0, 0), (implicit, 0)))
+    full[:implicit, :implicit] += Spectrum.of(likelihood.mode.fixed_information(implicit)).positive_inverse(1e-300)
+    return parameters, full, np.hstack([np.zeros((len(directions), implicit)), directions])

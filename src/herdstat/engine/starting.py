@@ -6,7 +6,7 @@ import numpy as np
 
 from herdstat.arrays import Floats
 from herdstat.engine.likelihood import Likelihood
-from herdstat.engine.optimiser import Point, positive_inverse
+from herdstat.engine.optimiser import Point, Spectrum
 from herdstat.engine.problem import Problem
 from herdstat.families import derivatives
 
@@ -41,7 +41,7 @@ def first_guess(problem: Problem, share_of_zeros: float = 0.5) -> Floats:
         constant_predictor(columns, level - (0.0 if offset is None else offset.mean()))
         for columns, level, offset in zip(problem.fixed, levels, problem.offsets, strict=True)
     ]
-    roots = [0.6 * (row == column) for kind, _, row, column in problem.parameter_names() if kind == "root"]
+    roots = [0.6 * (row == column) for kind, _, row, column in problem.parameter_names if kind == "root"]
     return np.concatenate([*fixed, roots, [density.parameter(0.5)] * density.dispersed])
 
 
@@ -71,7 +71,7 @@ def start(likelihood: Likelihood, guess: Floats) -> tuple[Point, Floats]:
         point, learnt = rescaled, _learnt(likelihood)
     inverse = np.diag([0.0] * n_fixed + [1 / value for value in _variance_information(likelihood, learnt)])
     if implicit < n_fixed:
-        inverse[:n_fixed, :n_fixed] = 1 / information if n_fixed == 1 else positive_inverse(information)
+        inverse[:n_fixed, :n_fixed] = 1 / information if n_fixed == 1 else Spectrum.of(information).positive_inverse()
     return point, inverse[implicit:, implicit:]
 
 

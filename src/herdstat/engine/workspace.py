@@ -62,7 +62,7 @@ class Workspace:
         self.root_cells = np.array(
             [
                 (self.term_slots[term] + row) * len(effect) + self.term_slots[term] + column
-                for kind, term, row, column in problem.parameter_names()
+                for kind, term, row, column in problem.parameter_names
                 if kind == "root"
             ],
             np.intp,

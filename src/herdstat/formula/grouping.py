@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from herdstat.arrays import Ints
-from herdstat.formula.variables import Factor
+from herdstat.data import Factor
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,7 @@ def match_levels(
         if column not in factors:
             return np.full(n_rows, -1)
         codes, names = pd.factorize(np.array(of_levels, object))
-        found = np.append(pd.Index(names).get_indexer(pd.Index(factors[column].levels, dtype=object)), -1)
-        in_rows = found[factors[column].codes]
+        in_rows = factors[column].places_in(names.tolist())
         known, keys = pd.factorize(known * len(names) + codes)
         asked = pd.Index(keys).get_indexer(np.where((asked < 0) | (in_rows < 0), -1, asked * len(names) + in_rows))
     return asked

@@ -12,9 +12,10 @@ from formulaic import FactorValues, ModelSpec
 from formulaic.materializers import FormulaMaterializer
 
 from herdstat.arrays import Floats
+from herdstat.data import Factor
 from herdstat.errors import FormulaError
 from herdstat.formula.parse import Terms
-from herdstat.formula.variables import Factor, Variables
+from herdstat.formula.variables import Variables
 
 INTERCEPT = "(Intercept)"
 MOST_COLUMNS = 1_000
@@ -37,13 +38,16 @@ class _Shape(NamedTuple):
     width: int
 
 
+def _shape(value: Factor | Floats) -> _Shape:
+    if isinstance(value, Factor):
+        return _Shape(True, len(value.levels))
+    return _Shape(False, len(value) if value.ndim > 1 else 1)
+
+
 def build_matrix(terms: Terms, variables: Variables) -> Matrix:
     n_rows = len(variables.rows)
     values = [variables.evaluate(variable) for variable in terms.variables]
-    shapes = tuple(
-        _Shape(True, len(value.levels)) if isinstance(value, Factor) else _Shape(False, len(np.atleast_2d(value)))
-        for value in values
-    )
+    shapes = tuple(map(_shape, values))
     recipes = _recipes(terms, shapes)
     if len(recipes) * n_rows > MOST_CELLS:
         raise FormulaError(

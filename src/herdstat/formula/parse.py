@@ -63,10 +63,14 @@ class Formula:
         return list(dict.fromkeys(column for term in self.random for column in term.group))
 
     @property
+    def predictor_columns(self) -> list[str]:
+        """With those of the offsets."""
+        return [column for expression in (*self.predictors, *self.offsets) for column in expression.columns]
+
+    @property
     def columns(self) -> list[str]:
         """All that the right-hand side reads."""
-        read = [column for expression in (*self.predictors, *self.offsets) for column in expression.columns]
-        return list(dict.fromkeys(read + self.group_columns))
+        return list(dict.fromkeys(self.predictor_columns + self.group_columns))
 
 
 def parse(text: str, with_outcome: bool = True) -> Formula:

@@ -52,7 +52,7 @@ def _whitening(correlation: Floats) -> tuple[Floats, Floats]:
     try:
         root = np.linalg.cholesky(correlation)
         if root.diagonal().min() ** 2 > _COLLINEAR:
-            return np.triu(np.linalg.inv(root).T), np.empty((0, size))
+            return np.linalg.inv(root.T), np.empty((0, size))
     except np.linalg.LinAlgError:
         pass
     kept, aliases = np.empty((size, 0)), []

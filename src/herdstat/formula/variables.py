@@ -1,36 +1,17 @@
 """The columns that formulas read, typed by their role, on the rows that have them all."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from herdstat.arrays import Bools, Floats, Ints
-from herdstat.data import Table
+from herdstat.data import Factor, Table
 from herdstat.errors import DataError, did_you_mean
 from herdstat.formula.expression import Expression
 from herdstat.formula.functions import State
 from herdstat.formula.parse import Formula
-
-
-@dataclass(frozen=True)
-class Factor:
-    codes: Ints
-    """−1 where missing."""
-    levels: Sequence[str]
-
-    @classmethod
-    def of(cls, values: pd.Categorical) -> "Factor":
-        return cls(values.codes, values.categories.tolist())
-
-    def take(self, keep: Bools | Ints) -> "Factor":
-        """These rows, none of them missing, without the levels that they lack."""
-        codes = self.codes[keep]
-        present = np.bincount(codes, minlength=len(self.levels)) > 0
-        if present.all():
-            return Factor(codes, self.levels)
-        return Factor((present.cumsum() - 1)[codes], [self.levels[index] for index in present.nonzero()[0].tolist()])
 
 
 @dataclass(frozen=True)
@@ -155,13 +136,13 @@ def read_variables(
             if expression.tree is not None or expression.text in factors:
                 continue
             if expression.as_factor or (coding is not None and expression.text in coding.levels):
-                values: Floats | pd.Categorical = table.factor(column)
+                values: Floats | Factor = table.factor(column)
             elif column in numbers:
                 continue
             else:
                 values = table.predictor(column) if coding is None else table.numbers(column)
-            if isinstance(values, pd.Categorical):
-                factors[expression.text] = Factor.of(values)
+            if isinstance(values, Factor):
+                factors[expression.text] = values
                 gaps[column] = values.codes < 0
             else:
                 numbers[column] = values
@@ -171,7 +152,7 @@ def read_variables(
                 numbers[column] = table.numbers(column)
         for column in formula.group_columns:
             if column not in groups and column in table:
-                groups[column] = Factor.of(table.labels(column))
+                groups[column] = table.labels(column)
                 gaps |= {column: groups[column].codes < 0} if coding is None else {}
     gaps = {column: np.isnan(values) for column, values in numbers.items()} | gaps
     left_out = {column: count for column, missing in gaps.items() if (count := int(np.count_nonzero(missing)))}

@@ -42,7 +42,7 @@ def _add_effects(
     # The loadings already hold the covariance roots, so the engine's are identities.
     parameters = [
         density.parameter(model.dispersion) if kind == "dispersion" else float(row == column)
-        for kind, _, row, column in problem.parameter_names()
+        for kind, _, row, column in problem.parameter_names
     ]
     likelihood = at_mode(problem, np.array(parameters))
     for (part, levels, _, loading), places in zip(chosen, places_of(likelihood), strict=True):

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Estimates:
 
     @cached_property
     def root_slices(self) -> list[slice]:
-        ends = np.cumsum([self.n_coefficients, *(len(term.names) ** 2 for term in self.terms)]).tolist()
+        ends = accumulate((len(term.names) ** 2 for term in self.terms), initial=self.n_coefficients)
         return [slice(begin, end) for begin, end in pairwise(ends)]
 
     def root(self, term: int) -> Floats:
@@ -105,7 +105,7 @@ def estimates_of(sample: Sample, components: list[Component], solutions: list[So
             loose = np.abs(solution.unidentified).max(axis=0, initial=0.0) > 0.05
             loose[: component.problem.n_fixed] = False
             unidentified |= jacobian[:, loose].any(axis=1)
-        if not component.problem.density.gaussian:
+        if component.problem.terms and not component.problem.density.gaussian:
             roots = slice(component.problem.n_fixed, len(solution.parameters) - component.problem.density.dispersed)
             unidentified |= jacobian[:, roots][:, np.abs(solution.parameters[roots]) > BOUNDLESS_SD].any(axis=1)
         first += n_fixed

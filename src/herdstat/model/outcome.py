@@ -111,14 +111,14 @@ def _whole(variables: Variables, column: str, values: Floats, what: str, advice:
     if values.max(initial=0) > LARGEST_COUNT:
         raise variables.error(column, values > LARGEST_COUNT, f"the limit for a {what} is {LARGEST_COUNT:,.0f}")
     whole = np.rint(values)
-    if not np.array_equal(whole, values) and (bad := np.abs(whole - values) > 1e-8).any():
+    if (whole != values).any() and (bad := np.abs(whole - values) > 1e-8).any():
         raise variables.error(column, bad, f"{values[bad][0]:.10g} is not a whole number, as a {what} must be.{advice}")
     return whole
 
 
 def _refuse_common_divisor(counts: Floats, place: str) -> None:
     """k counts share a divisor of g or more with probability about g^(1 − k)."""
-    early = counts[:1000]
+    early = counts[:100]
     if np.gcd.reduce(early.astype(np.int64)) == 1:
         return
     positive = counts[counts > 0].astype(np.int64)

@@ -10,7 +10,6 @@ import pandas as pd
 from herdstat.arrays import Floats
 from herdstat.errors import FitError, HerdstatError, require_proportion
 from herdstat.families.distributions import expit
-from herdstat.formula.variables import Variables
 from herdstat.model.boundaries import boundaries
 from herdstat.model.core import Core
 from herdstat.model.expectation import Quantity, above, gradients, linearise, mean_of, zero_of
@@ -52,27 +51,6 @@ def predict_rows(core: Core, rows: Rows, exceed: float | None, level: float) -> 
     frame = pd.DataFrame(np.concatenate(pieces, axis=1).T, columns=names, copy=False)
     if rows.levels:
         frame["new_group"] = np.logical_or.reduce([levels < 0 for levels in rows.levels])
-    return frame
-
-
-def beside_inputs(frame: pd.DataFrame, core: Core, variables: Variables) -> pd.DataFrame:
-    inputs: dict[str, object] = {}
-    for formula in core.specification.formulas:
-        factors = {e.columns[0]: variables.factors[e.text] for e in formula.predictors if e.text in variables.factors}
-        for name, factor in {**variables.groups, **factors}.items():
-            inputs[name] = pd.Categorical.from_codes(factor.codes, pd.Index(factor.levels, dtype=object))
-        inputs |= {name: variables.numbers[name] for name in formula.columns if name in variables.numbers}
-    named = {f"{name} (input)" if name in frame else name: values for name, values in inputs.items()}
-    return pd.concat([pd.DataFrame(named, index=frame.index), frame], axis=1)
-
-
-def in_input_order(frame: pd.DataFrame, variables: Variables) -> pd.DataFrame:
-    """With an empty row for each one that was left out, and the index of the user's frame."""
-    if len(frame) < len(variables.table):
-        frame = frame.astype({"new_group": "boolean"} if "new_group" in frame else {})
-        frame = frame.set_axis(pd.Index(variables.rows)).reindex(range(len(variables.table)))
-    frame = frame.set_axis(variables.table.index)
-    frame.attrs["notes"] = list(variables.notes)
     return frame
 
 

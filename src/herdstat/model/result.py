@@ -18,8 +18,8 @@ from herdstat.model.core import Core
 from herdstat.model.estimation import Estimation
 from herdstat.model.intervals import Intervals, find_intervals
 from herdstat.model.nested import LikelihoodRatio, likelihood_ratio
-from herdstat.model.prediction import beside_inputs, in_input_order, predict_rows, require_converged
-from herdstat.model.rows import fitted_rows, read_rows
+from herdstat.model.prediction import predict_rows, require_converged
+from herdstat.model.rows import fitted_rows, in_input_order, read_rows
 from herdstat.model.simulation import Simulator, generator
 from herdstat.result import Result, plain
 
@@ -128,7 +128,7 @@ class Fit(Result):
         else:
             rows, variables = read_rows(self.core, new, sheet)
         frame = predict_rows(self.core, rows, exceed, level)
-        return in_input_order(beside_inputs(frame, self.core, variables) if with_inputs else frame, variables)
+        return in_input_order(frame, variables, self.core.specification.formulas * with_inputs)
 
     def simulate(self, n: int = 1, *, new_groups: bool = True, seed: int = 0) -> pd.DataFrame:
         """`n` columns of simulated outcomes for the fitted rows, with new group effects unless `new_groups` is off."""

@@ -1,13 +1,15 @@
 """Rows placed in a fitted model: their predictors, with known groups' effects and the spread of new ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from herdstat.arrays import Floats, Ints
 from herdstat.data import Data, read_table
 from herdstat.formula.grouping import match_levels
+from herdstat.formula.parse import Formula
 from herdstat.formula.variables import Variables, read_variables
 from herdstat.model.core import Core
 from herdstat.model.design import Block, Part, build_parts
@@ -88,8 +90,7 @@ def fitted_rows(sample: Sample) -> Rows:
 def read_rows(core: Core, data: Data, sheet: str | int | None = None) -> tuple[Rows, Variables]:
     """New rows, less those that lack a predictor. Group and trials columns may be absent."""
     specification = core.specification
-    expressions = [e for formula in specification.formulas for e in (*formula.predictors, *formula.offsets)]
-    needed = [column for expression in expressions for column in expression.columns]
+    needed = [column for formula in specification.formulas for column in formula.predictor_columns]
     needed += [specification.multiplier] if isinstance(specification.multiplier, str) else []
     table = read_table(data, dict.fromkeys(needed), optional=specification.columns, sheet=sheet)
     sizes = {column: table.numbers(column) for column in specification.size_columns if column in table}
@@ -101,3 +102,22 @@ def read_rows(core: Core, data: Data, sheet: str | int | None = None) -> tuple[R
     trials = trials_of(specification, variables)
     parts = build_parts(specification, variables)
     return Rows(parts, levels, multipliers(specification, variables), 1.0 if trials is None else trials), variables
+
+
+def in_input_order(frame: pd.DataFrame, variables: Variables, inputs: Sequence[Formula]) -> pd.DataFrame:
+    """Predictions behind the columns of `inputs`, with the user's index and an empty row for each one left out."""
+    shown: dict[str, object] = {}
+    for formula in inputs:
+        factors = {e.columns[0]: variables.factors[e.text] for e in formula.predictors if e.text in variables.factors}
+        for name, factor in {**variables.groups, **factors}.items():
+            shown[name] = pd.Categorical.from_codes(factor.codes, pd.Index(factor.levels, dtype=object))
+        shown |= {name: variables.numbers[name] for name in formula.columns if name in variables.numbers}
+    if shown:
+        named = {f"{name} (input)" if name in frame else name: values for name, values in shown.items()}
+        frame = pd.concat([pd.DataFrame(named, index=frame.index), frame], axis=1)
+    if len(frame) < len(variables.table):
+        frame = frame.astype({"new_group": "boolean"} if "new_group" in frame else {})
+        frame = frame.set_axis(pd.Index(variables.rows)).reindex(range(len(variables.table)))
+    frame = frame.set_axis(variables.table.index)
+    frame.attrs["notes"] = list(variables.notes)
+    return frame

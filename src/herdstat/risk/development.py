@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from herdstat.data import Table
+from herdstat.files import inputs_of
 from herdstat.risk.cows import Cows
 from herdstat.risk.opinions import Opinions
 from herdstat.risk.posterior.bayes import sample_posterior
@@ -31,7 +32,7 @@ class Survey:
 
     @property
     def inputs(self) -> tuple[Path, ...]:
-        return (*filter(None, [self.table.path]), *self.opinions.inputs)
+        return inputs_of(self.table.path) + self.opinions.inputs
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from herdstat.result import Origin, call_text
 from herdstat.risk.cows import Cows
 from herdstat.risk.development import Survey, learn
 from herdstat.risk.opinions import Opinion, read_opinions
-from herdstat.risk.reading import development_cows, row_index
+from herdstat.risk.reading import development_cows
 from herdstat.risk.result import RiskModel
 from herdstat.risk.settings import Settings
 from herdstat.risk.summary import Summary
@@ -62,7 +62,7 @@ def fit_risk(
     variables, cows = sample.variables, development_cows(sample, settings)
     opinions = read_opinions(opinion, settings.herd_column, variables.table, cows.labels)
     _require_estimable(sample, cows, settings)
-    survey = Survey(variables.table, cows, opinions, row_index(variables, data), variables.notes)
+    survey = Survey(variables.table, cows, opinions, variables.index, variables.notes)
     learned = learn(cows, opinions.frame, settings, generator(seed, 0), jobs)
     defaults = asdict(Settings(formula))
     options = {name: value for name, value in asdict(settings).items() if value != defaults[name]}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from herdstat.data import Data, Table, read_table
+from herdstat.data import Data, Factor, Table, read_table
 from herdstat.errors import DataError, HerdstatError, require_whole
 from herdstat.files import PathName, check_destination, write_whole
 from herdstat.risk.opinions import MOST_LEVELS
@@ -63,9 +63,9 @@ def write_form(
         raise HerdstatError(f"Cannot write '{path}': it exists, and may have been filled in. Choose another name.")
     table = read_table(data, [herd, *show], sheet=sheet)
     herds = table.labels(herd)
-    if not 0 < len(herds.categories) <= MOST_HERDS:
-        raise DataError(f"{table.source} names {len(herds.categories):,} herds; a form takes 1 to {MOST_HERDS:,}.")
-    columns: dict[str, Any] = {herd: herds.categories} | {
+    if not 0 < len(herds.levels) <= MOST_HERDS:
+        raise DataError(f"{table.source} names {len(herds.levels):,} herds; a form takes 1 to {MOST_HERDS:,}.")
+    columns: dict[str, Any] = {herd: herds.levels} | {
         name: _of_herds(table, name, herds) for name in show if name != herd
     }
     columns |= {"level": None, "levels": levels} | ({"expert": expert} if expert else {})
@@ -73,11 +73,9 @@ def write_form(
     return write_whole(path, _workbook(frame, levels, about)), frame
 
 
-def _of_herds(table: Table, name: str, herds: pd.Categorical) -> list[Any]:
-    values = table.predictor(name)
-    groups = pd.Series(values if isinstance(values, np.ndarray) else np.asarray(values, object)).groupby(
-        herds, observed=False
-    )
+def _of_herds(table: Table, name: str, herds: Factor) -> list[Any]:
+    values, named = table.predictor(name), herds.codes >= 0
+    groups = pd.Series(values if isinstance(values, np.ndarray) else values.texts())[named].groupby(herds.codes[named])
     if isinstance(values, np.ndarray):
         return [float(f"{mean:.4g}") if abs(mean) < 1000 else np.rint(mean) for mean in groups.mean()]
     return [next(iter(cells.mode()), None) for _, cells in groups]

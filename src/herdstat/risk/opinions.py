@@ -11,6 +11,7 @@ import pandas as pd
 from herdstat.arrays import Bools, Floats
 from herdstat.data import Data, Table, read_table
 from herdstat.errors import DataError, did_you_mean
+from herdstat.files import inputs_of
 
 Opinion: TypeAlias = Union[Data, Sequence[Data], None]  # noqa: UP007 (Data holds a forward reference)
 
@@ -56,7 +57,7 @@ def read_opinions(opinion: Opinion, column: str, cows: Table, labels: Sequence[s
     notes = [f"Opinions: {note}" for table in tables for note in table.notes]
     if without := len(labels) - frame["herd"].nunique():
         notes.append(f"{without:,} of {len(labels):,} herds had no opinion.")
-    return Opinions(frame, tuple(notes), tuple(table.path for table in tables if table.path))
+    return Opinions(frame, tuple(notes), inputs_of(*(table.path for table in tables)))
 
 
 def _read_one(table: Table, column: str, cows: Table, unnamed: str) -> pd.DataFrame:
@@ -77,17 +78,17 @@ def _read_one(table: Table, column: str, cows: Table, unnamed: str) -> pd.DataFr
     refuse("levels", _is_outside(levels, 2, MOST_LEVELS), f"a scale has 2 to {MOST_LEVELS} levels, not {{levels:g}}")
     outside = "the level {level:g} is outside its scale. Give a whole number from 1 (lowest risk) to {levels:g}"
     refuse("level", _is_outside(level, 1, levels), outside)
-    known = cows.labels(column).categories
-    if (strange := given & (known.get_indexer(herd.categories) < 0)[herd.codes]).any():
-        label = str(herd[int(strange.argmax())])
+    known = cows.labels(column).levels
+    if (strange := given & (herd.places_in(known) < 0)).any():
+        label = herd.texts()[strange.argmax()]
         problem = f"there is an opinion on herd '{label}', which is not in {cows.source}."
         advice = did_you_mean(label, known[:5000]) + " Correct the name, or take the row out."
         raise table.error(column, int(strange.argmax()), problem + advice)
     experts = np.full(len(table), unnamed, object)
-    if "expert" in table and len((named := table.factor("expert")).categories):
+    if "expert" in table and (named := table.factor("expert")).levels:
         refuse("expert", named.codes < 0, "this opinion names no expert, though others do")
-        experts = np.asarray(named, object)
-    frame = pd.DataFrame({"label": np.asarray(herd, object), "expert": experts, "level": level, "levels": levels})
+        experts = named.texts()
+    frame = pd.DataFrame({"label": herd.texts(), "expert": experts, "level": level, "levels": levels})
     return frame.assign(row=np.arange(len(table)))[given].astype({"level": int, "levels": int})
 
 

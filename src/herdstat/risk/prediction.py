@@ -9,7 +9,7 @@ import pandas as pd
 from herdstat.data import Data
 from herdstat.errors import HerdstatError, require_choice, require_proportion
 from herdstat.formula.variables import Variables
-from herdstat.model.prediction import in_input_order
+from herdstat.model.rows import in_input_order
 from herdstat.risk.cows import Cows
 from herdstat.risk.opinions import Opinion, read_opinions
 from herdstat.risk.reading import in_named_herds, read_cows, read_tested
@@ -44,15 +44,14 @@ class Request:
         return self.opinion is not None or self.tested is not None
 
 
-def predict_cows(model: "RiskModel", request: Request, with_herd: bool) -> pd.DataFrame:
+def predict_cows(model: "RiskModel", request: Request, with_inputs: bool) -> pd.DataFrame:
     cows, variables = read_cows(
         model.settings, model.coding, request.data, request.sheet, with_herd=request.has_evidence
     )
     evidence, notes = _evidence(model, request, cows, variables)
     risk, lower, upper = model.learned.scorer.risks_with_limits(cows, evidence, request.summary, request.level)
-    frame = in_input_order(pd.DataFrame({"risk": risk, "lower": lower, "upper": upper}), variables)
-    if with_herd and (column := model.settings.herd_column) in variables.table:
-        frame.insert(0, column + "_id" * (column in frame), np.asarray(variables.table.labels(column), object))
+    frame = pd.DataFrame({"risk": risk, "lower": lower, "upper": upper})
+    frame = in_input_order(frame, variables, model.settings.specification.formulas * with_inputs)
     if request.has_evidence and (unnamed := int((cows.herd < 0).sum())):
         notes.append(f"{unnamed:,} rows name no herd, and were scored as in a herd of which nothing is known.")
     frame.attrs["notes"] += notes
@@ -84,7 +83,7 @@ def predict_herds(model: "RiskModel", request: Request, alarm: float, cutoff: fl
             "flagged": cows.totals(risks > cutoff).astype(int),
         }
     )
-    frame.insert(0, column + "_id" * (column in frame), _as_given(cows, request.data, column))
+    frame.insert(0, column + "_id" * (column in frame), variables.table.as_given(column, cows.labels))
     frame.attrs["notes"] = [*notes, *more, f"flagged counts the animals with a risk above {cutoff:.3g}, {source}."]
     frame.attrs["cutoff"] = cutoff
     return frame
@@ -102,14 +101,3 @@ def _evidence(model: "RiskModel", request: Request, cows: Cows, variables: Varia
         tested, how = read_tested(model.settings, model.coding, request.tested, cows)
         notes += how
     return Evidence.of(len(cows.labels), ratings, tested), notes
-
-
-def _as_given(cows: Cows, data: Data, column: str) -> pd.Index:
-    """Herds that a frame holds as numbers stay numbers, so that the result can be joined to it."""
-    labels = pd.Index(cows.labels)
-    if isinstance(data, pd.DataFrame) and column in data:
-        dtype = data[column].dtype
-        kind = (dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype).kind
-        if kind in "iuf":
-            return labels.map(float if kind == "f" else int)
-    return labels

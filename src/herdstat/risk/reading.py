@@ -3,10 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from herdstat.arrays import Floats
-from herdstat.data import Data, read_table
+from herdstat.data import Data, Factor, read_table
 from herdstat.data.frames import IN_MEMORY
 from herdstat.data.spelling import label_key, quoted, truth
 from herdstat.errors import DataError, did_you_mean
@@ -23,7 +22,7 @@ _OUTCOME = "risk outcome"
 def development_cows(sample: Sample, settings: Settings) -> Cows:
     variables, outcome = sample.variables, sample.outcome.values.astype(float)
     if settings.event is not None and sample.event is not None:
-        variables.coding.states[_OUTCOME] = {"other": str(_outcome_labels(settings, variables)[outcome.argmin()])}
+        variables.coding.states[_OUTCOME] = {"other": _outcome_labels(settings, variables).texts()[outcome.argmin()]}
     return replace(_cows(settings, variables, sample.parts[0]), outcome=outcome)
 
 
@@ -40,8 +39,7 @@ def read_cows(
     """New rows, less those that lack a column that is needed."""
     specification, herd = settings.specification, settings.herd_column
     formula = specification.mean_formula
-    needed = [column for expression in (*formula.predictors, *formula.offsets) for column in expression.columns]
-    needed += [herd] * with_herd + specification.outcome_columns * with_outcome
+    needed = formula.predictor_columns + [herd] * with_herd + specification.outcome_columns * with_outcome
     table = read_table(data, dict.fromkeys(needed), optional=[herd], sheet=sheet, called=called)
     numbers = read_outcome_columns(specification, table)[0] if with_outcome else {}
     variables = read_variables(table, [formula], numbers, coding)
@@ -56,22 +54,22 @@ def read_cows(
     return replace(cows, outcome=outcome), variables
 
 
-def _outcome_labels(settings: Settings, variables: Variables) -> pd.Categorical:
-    return variables.table.factor(settings.specification.outcome_columns[0])[variables.rows]
+def _outcome_labels(settings: Settings, variables: Variables) -> Factor:
+    return variables.table.factor(settings.specification.outcome_columns[0]).take(variables.rows)
 
 
 def _require_known_outcomes(settings: Settings, variables: Variables, outcome: Floats, other: str) -> None:
     """A batch marked 'yes' must not pass for healthy just because the model's event is 'lame'."""
     labels = _outcome_labels(settings, variables)
     is_other = [
-        label_key(label) == label_key(other) or truth(label) == truth(other) is not None for label in labels.categories
+        label_key(label) == label_key(other) or truth(label) == truth(other) is not None for label in labels.levels
     ]
     if (strange := (outcome == 0) & ~np.array(is_other, bool)[labels.codes]).any():
         raise variables.error(
             settings.specification.outcome_columns[0],
             strange,
-            f"{quoted(labels[strange.argmax()])} is neither of the outcomes that the model was fitted to. Write "
-            f"'{settings.event}' or {quoted(other)}",
+            f"{quoted(labels.texts()[strange.argmax()])} is neither of the outcomes that the model was fitted to. "
+            f"Write '{settings.event}' or {quoted(other)}",
         )
 
 
@@ -90,7 +88,7 @@ def read_tested(settings: Settings, coding: Coding, data: Data, scored: Cows) ->
     """Cows with known outcomes, numbered by the herds of `scored`."""
     tested, variables = read_cows(settings, coding, data, with_outcome=True, called="the tested animals")
     tested, notes = in_named_herds(tested, variables, settings.herd_column)
-    places = pd.Index(scored.labels, dtype=object).get_indexer(pd.Index(tested.labels, dtype=object))[tested.herd]
+    places = Factor(tested.herd, tested.labels).places_in(scored.labels)
     if (elsewhere := places < 0).any():
         label = tested.labels[tested.herd[elsewhere.argmax()]]
         if elsewhere.all():
@@ -113,9 +111,3 @@ def _cows(settings: Settings, variables: Variables, part: Part) -> Cows:
         [] if herds is None else herds.levels,
         np.full(size, np.nan),
     )
-
-
-def row_index(variables: Variables, data: Data) -> pd.Index:
-    """Of the rows that were used: a frame's own labels, else positions."""
-    index = data.index if isinstance(data, pd.DataFrame) else ()
-    return pd.Index(index if len(index) == len(variables.table) else range(len(variables.table)))[variables.rows]

@@ -128,7 +128,7 @@ class RiskModel(Result):
         *,
         summary: str = "mean",
         level: float = 0.95,
-        with_herd: bool = False,
+        with_inputs: bool = False,
         sheet: str | int | None = None,
     ) -> pd.DataFrame:
         """Each animal's `risk`, and the range `lower` to `upper` in which it lies. Every herd is taken as new.
@@ -140,11 +140,11 @@ class RiskModel(Result):
             trust: From 0 to 1, or a dict by expert. By default it is what the model learned.
             summary: mean; median, as in the paper; or fixed, which drops the herd effect.
             level: Of the interval.
-            with_herd: Put each row's herd in front.
+            with_inputs: Put each row's herd and predictors in front.
             sheet: A workbook's sheet.
         """
         self._require_converged("predict")
-        return predict_cows(self, Request(cows, opinion, tested, trust, summary, level, sheet), with_herd)
+        return predict_cows(self, Request(cows, opinion, tested, trust, summary, level, sheet), with_inputs)
 
     def predict_herds(
         self,

@@ -10,6 +10,7 @@ import pandas as pd
 from herdstat.arrays import Ints
 from herdstat.data import Table, read_table
 from herdstat.errors import DataError
+from herdstat.files import inputs_of
 from herdstat.result import Origin, Result, plain
 from herdstat.trajectories.covariates import herd_positions
 from herdstat.trajectories.crossing import cross_counts, rand_indices
@@ -49,21 +50,21 @@ def agreement_between(ids: np.ndarray, labels: Ints, by: str, id_column: str, ot
     shared = (position >= 0) & (theirs.codes >= 0)
     if (repeated := pd.Series(position).duplicated().to_numpy() & shared).any():
         raise table.error(other_id, int(repeated.argmax()), "this herd is listed twice. Give each herd one cluster")
-    if shared.sum() < 2 or len(theirs.categories) > _MOST_GROUPS:
+    if shared.sum() < 2 or len(theirs.levels) > _MOST_GROUPS:
         raise DataError(
             f"Agreement needs at least 2 herds in both clusterings, in at most {_MOST_GROUPS:,} clusters. These share "
-            f"{shared.sum():,} herds, and the other has {len(theirs.categories):,} clusters."
+            f"{shared.sum():,} herds, and the other has {len(theirs.levels):,} clusters."
         )
-    counts = cross_counts(labels[position[shared]], theirs.codes[shared], labels.max() + 1, len(theirs.categories))
+    counts = cross_counts(labels[position[shared]], theirs.codes[shared], labels.max() + 1, len(theirs.levels))
     alone = len(ids) + len(table) - 2 * int(shared.sum())
     notes = (f"Herds that are in only one of the two clusterings were left out: {alone:,}.",) * bool(alone)
     rand, adjusted_rand = rand_indices(counts)
     other_name = getattr(other, "by", None) if isinstance(other, Result) else None
-    inputs = (*origin.inputs, *([table.path] if table.path else []))
+    inputs = origin.inputs + inputs_of(table.path)
     return Agreement(
         origin=Origin(f"{origin.call}.agreement(other)", origin.seed, notes, inputs),
         names=(by, other_name if other_name and other_name != by else "other"),
-        groups=tuple(int(name) if name.isdecimal() and name[0] != "0" else name for name in theirs.categories),
+        groups=tuple(int(name) if name.isdecimal() and name[0] != "0" else name for name in theirs.levels),
         counts=tuple(map(tuple, counts.tolist())),
         rand=rand,
         adjusted_rand=adjusted_rand,

@@ -7,7 +7,7 @@ import pandas as pd
 
 from herdstat.arrays import Floats, Ints
 from herdstat.data import Table
-from herdstat.data.spelling import truth
+from herdstat.data.spelling import as_text, truth
 from herdstat.errors import DataError
 from herdstat.trajectories.crossing import cross_counts
 
@@ -30,8 +30,7 @@ class Covariate:
 
 def herd_positions(table: Table, id_column: str, ids: np.ndarray) -> Ints:
     """Each row's index into `ids`, or −1."""
-    herds = table.labels(id_column)
-    return np.append(pd.Index(list(map(str, ids)), dtype=object).get_indexer(herds.categories), -1)[herds.codes]
+    return table.labels(id_column).places_in(list(map(as_text, ids)))
 
 
 def summarise(table: Table, name: str, rows: Ints, group: Ints, groups: int) -> Covariate:
@@ -43,7 +42,7 @@ def summarise(table: Table, name: str, rows: Ints, group: Ints, groups: int) -> 
             note = f"'{name}' is each herd's mean." * bool((by_group.max() > by_group.min()).any())
             return Covariate(name, by_group.mean().reindex(range(groups)).to_numpy(), None, note)
     factor = table.factor(name)
-    levels, codes = tuple(factor.categories), factor.codes[rows]
+    levels, codes = tuple(factor.levels), factor.codes[rows]
     if not 0 < len(levels) <= MOST_LEVELS:
         raise UnsuitableCovariate(
             f"In {table.source}, column '{name}' has {len(levels):,} different labels. A covariate needs from 1 to "

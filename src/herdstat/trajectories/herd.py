@@ -41,7 +41,7 @@ class HerdVisits(Result):
 
 
 def visits_of(reading: Reading, herd: object, colour: str | None, origin: Origin) -> HerdVisits:
-    name, names = as_text(herd), list(map(str, reading.courses.ids))
+    name, names = as_text(herd), list(map(as_text, reading.courses.ids))
     chosen = np.flatnonzero(reading.herd == names.index(name)) if name in names else np.empty(0, int)
     if not len(chosen):
         hint = "" if name in names else did_you_mean(name, names[:10_000])

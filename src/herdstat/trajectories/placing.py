@@ -42,6 +42,6 @@ def _require_known_times(times: Times, fitted: Times, known: Floats) -> None:
     unknown = times.take(np.flatnonzero(~np.isin(times.positions, known)))
     if len(unknown):
         raise DataError(
-            f"The new herds were seen at {some(list(unknown.labels))}, and the clusters know only "
-            f"{some(list(fitted.labels))}. Leave those visits out, or cluster all the herds again."
+            f"The new herds were seen at {some(unknown.labels)}, and the clusters know only "
+            f"{some(fitted.labels)}. Leave those visits out, or cluster all the herds again."
         )

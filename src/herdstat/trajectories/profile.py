@@ -10,6 +10,7 @@ import pandas as pd
 from herdstat.arrays import Floats, Ints
 from herdstat.data import Table
 from herdstat.errors import DataError
+from herdstat.files import inputs_of
 from herdstat.result import Origin, Result, plain
 from herdstat.trajectories.covariates import Covariate, UnsuitableCovariate, herd_positions, summarise
 from herdstat.trajectories.crossing import cross_counts
@@ -56,7 +57,7 @@ def profile_of(
     if not rows:
         raise DataError(f"There are no covariates in {table.source}, beside '{id_column}'.")
     call = f"{origin.call}.profile({list(names) if names else 'covariates'})"
-    inputs = (*origin.inputs, *([table.path] if table.path else []))
+    inputs = origin.inputs + inputs_of(table.path)
     return Profile(origin=Origin(call, origin.seed, (*table.notes, *filter(None, notes)), inputs), rows=tuple(rows))
 
 

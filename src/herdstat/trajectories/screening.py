@@ -54,7 +54,7 @@ def _require_times(courses: Courses, by: str, needed: int, notes: list[str] | No
     if len(courses.times) < needed:
         raise DataError(
             f"Clustering by {by} needs at least {needed} different times, and there "
-            f"{'is' if len(courses.times) == 1 else 'are'} {len(courses.times)}: {some(list(courses.times.labels))}. "
+            f"{'is' if len(courses.times) == 1 else 'are'} {len(courses.times)}: {some(courses.times.labels)}. "
             f"{' '.join(notes or [])}".strip()
         )
 

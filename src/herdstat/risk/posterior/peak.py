@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from herdstat.arrays import Floats
-from herdstat.engine.optimiser import Point, climb, curvature, positive_inverse
+from herdstat.engine.optimiser import Point, Spectrum, climb, curvature
 
 LogDensity = Callable[[Floats, bool], tuple[Floats, Floats]]
 """From (sets, size) points, and whether gradients are wanted, to values and gradients."""
@@ -31,7 +31,7 @@ def find_peak(density: LogDensity, start: Floats, covariance: Floats) -> Peak:
     point = Point(start, *objective(start, 0.0))
     for _ in range(3):
         point, covariance, _ = climb(objective, point, covariance, np.ones(len(start)), 1e-10)
-        covariance = positive_inverse(curvature(objective, point, covariance, 0.0), _LEAST_CURVATURE)
+        covariance = Spectrum.of(curvature(objective, point, covariance, 0.0)).positive_inverse(_LEAST_CURVATURE)
         if converged := bool(point.gradient @ covariance @ point.gradient < _GAIN_LEFT):
             break
     return Peak(point.x, point.value, covariance, converged)

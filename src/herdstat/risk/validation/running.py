@@ -11,7 +11,7 @@ from herdstat.parallel import parallel_map, require_jobs
 from herdstat.result import Origin, call_text
 from herdstat.risk.development import Survey
 from herdstat.risk.opinions import Opinion, read_opinions
-from herdstat.risk.reading import in_named_herds, read_cows, row_index
+from herdstat.risk.reading import in_named_herds, read_cows
 from herdstat.risk.validation.folds import Trial, assign_folds
 from herdstat.risk.validation.result import Validation
 from herdstat.risk.validation.tables import Predictions, accuracy_table, opinion_table, subset_table
@@ -130,4 +130,4 @@ def _new_survey(model: "RiskModel", data: Data, opinion: Opinion, sheet: str | i
             "herds, the accuracy is too hopeful for new ones."
         )
     opinions = read_opinions(opinion, column, variables.table, cows.labels)
-    return Survey(variables.table, cows, opinions, row_index(variables, data)[every.herd >= 0], tuple(notes))
+    return Survey(variables.table, cows, opinions, variables.index[every.herd >= 0], tuple(notes))

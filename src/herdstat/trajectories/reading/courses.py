@@ -8,7 +8,7 @@ import pandas as pd
 
 from herdstat.arrays import Bools, Floats, Ints
 from herdstat.data import Data, Table, read_table
-from herdstat.data.spelling import as_text, some
+from herdstat.data.spelling import some
 from herdstat.errors import DataError
 from herdstat.trajectories.reading.elisa import percent_positivity
 from herdstat.trajectories.reading.filters import parse_conditions
@@ -22,7 +22,7 @@ MOST_CELLS = 30_000_000
 @dataclass(frozen=True)
 class Courses:
     ids: np.ndarray
-    """Text as typed, or whole numbers where a frame held those."""
+    """Text as typed, or numbers where a frame held those."""
     times: Times
     values: Floats
     """(herds, times), with NaN where a herd was not visited."""
@@ -58,14 +58,14 @@ def read_courses(data: Data, recipe: Recipe, sheet: str | int | None) -> Reading
         data = data.copy(deep=False)  # profiles read it later, when the user may have changed it
     table = read_table(data, recipe.columns, sheet=sheet)
     notes: list[str] = []
-    recipe = _completed(recipe, data, table, notes)
+    recipe = _completed(recipe, table, notes)
     herds = table.labels(recipe.id)
     values, is_control, value_name = _read_values(table, recipe, notes)
     if recipe.time is None:
         times = _wide_times(recipe, notes)
         time_codes: Ints = np.arange(len(times))[None, :]
     else:
-        codes, times = read_times(table, recipe.time, recipe.period, _order_of(data, recipe.time) is not None)
+        codes, times = read_times(table, recipe.time, recipe.period)
         time_codes = codes[:, None]
 
     kept = ~is_control
@@ -81,10 +81,10 @@ def read_courses(data: Data, recipe: Recipe, sheet: str | int | None) -> Reading
         raise DataError(f"No rows of {table.source} are left to cluster. {' '.join(notes)}")
 
     row, column = np.nonzero(kept[:, None] & ~np.isnan(values))
-    sampled = np.bincount(herds.codes[~is_control & (herds.codes >= 0)], minlength=len(herds.categories)) > 0
+    sampled = np.bincount(herds.codes[~is_control & (herds.codes >= 0)], minlength=len(herds.levels)) > 0
     herd = (np.cumsum(sampled) - 1)[herds.codes[row]]
     time, times = _in_order(np.broadcast_to(time_codes, values.shape)[row, column], times)
-    ids = _typed_like(data, recipe.id, herds.categories.to_numpy(object)[sampled])
+    ids = table.as_given(recipe.id, herds.levels)[sampled]
     value = values[row, column]
     courses = Courses(ids, times, _cell_means(herd, time, value, (len(ids), len(times))), value_name)
     if len(value) > (visits := int((~np.isnan(courses.values)).sum())):
@@ -92,7 +92,7 @@ def read_courses(data: Data, recipe: Recipe, sheet: str | int | None) -> Reading
     return Reading(recipe, table, courses, (*table.notes, *notes), row, herd, time, value)
 
 
-def _completed(recipe: Recipe, data: Data, table: Table, notes: list[str]) -> Recipe:
+def _completed(recipe: Recipe, table: Table, notes: list[str]) -> Recipe:
     if not recipe.values:
         columns = [name for name in table.names if name not in recipe.columns and has_number(name)]
         if len(columns) < 2 or times_in_labels(columns, "") is None:
@@ -102,7 +102,7 @@ def _completed(recipe: Recipe, data: Data, table: Table, notes: list[str]) -> Re
             )
         notes.append(f"The columns {some(columns)} were taken as the times.")
         recipe = replace(recipe, values=tuple(columns))
-    order = _order_of(data, recipe.values[0])
+    order = table.order(recipe.values[0])
     if order and (recipe.scores, recipe.event) == (None, None) and table.kind(recipe.values[0]) == "text":
         return replace(recipe, scores=order)
     return recipe
@@ -158,22 +158,3 @@ def _cell_means(herd: Ints, time: Ints, value: Floats, shape: tuple[int, int]) -
         order = np.argsort(value)
         cell, value = cell[order], value[order]
     return (np.bincount(cell, value, size) / np.where(counts, counts, np.nan)).reshape(shape)
-
-
-def _dtype_of(data: Data, name: str) -> Any:
-    if isinstance(data, pd.DataFrame):
-        return data.index.dtype if name == data.index.name else data.dtypes.get(name)
-    return data.collect_schema().get(name) if hasattr(data, "collect_schema") else None
-
-
-def _order_of(data: Data, name: str) -> tuple[str, ...] | None:
-    """The levels of an ordered pandas categorical or a polars Enum."""
-    dtype = _dtype_of(data, name)
-    is_ordered = getattr(dtype, "ordered", False) is True or type(dtype).__name__ == "Enum"
-    return tuple(map(as_text, dtype.categories)) if is_ordered else None
-
-
-def _typed_like(data: Data, name: str, labels: np.ndarray) -> np.ndarray:
-    """Whole numbers go back as whole numbers, so that results can be merged with the frame that they came from."""
-    is_whole = str(_dtype_of(data, name)).lower().startswith(("int", "uint")) and labels[0].lstrip("-").isdigit()
-    return np.array([int(label) for label in labels]) if is_whole else labels

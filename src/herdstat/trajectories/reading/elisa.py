@@ -43,10 +43,10 @@ def percent_positivity(table: Table, recipe: Recipe) -> tuple[Floats, Bools]:
 
 def _wells_marked(table: Table, column: str, mark: str) -> Bools:
     wells = table.factor(column)
-    codes = [code for code, level in enumerate(wells.categories) if label_key(level) == label_key(mark)]
+    codes = [code for code, level in enumerate(wells.levels) if label_key(level) == label_key(mark)]
     if not codes:
         raise DataError(
-            f"In {table.source}, column '{column}' marks no well as '{mark}'. It holds {some(list(wells.categories))}."
+            f"In {table.source}, column '{column}' marks no well as '{mark}'. It holds {some(wells.levels)}."
         )
     return np.isin(wells.codes, codes)
 

@@ -52,14 +52,14 @@ class Condition:
         except ValueError:
             wanted = "a number" if kind == "number" else "a date written as 2021-03-31"
             raise HerdstatError(f"In where, '{self}' must compare '{self.column}' with {wanted}.") from None
-        levels = table.factor(self.column)
-        matches = np.array([label_key(level) == label_key(self.target) for level in levels.categories])
+        factor = table.factor(self.column)
+        matches = np.array([label_key(level) == label_key(self.target) for level in factor.levels])
         if compare not in (operator.eq, operator.ne) or not matches.any():
             raise HerdstatError(
-                f"In where, '{self}' cannot be used: the column holds {some(list(levels.categories))}. "
+                f"In where, '{self}' cannot be used: the column holds {some(factor.levels)}. "
                 "Compare it with one of those, by == or !=."
             )
-        return compare(matches[levels.codes], True) & (levels.codes >= 0)
+        return compare(matches[factor.codes], True) & (factor.codes >= 0)
 
 
 def parse_conditions(texts: Iterable[str]) -> list[Condition]:

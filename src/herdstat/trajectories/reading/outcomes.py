@@ -20,15 +20,15 @@ def read_outcome(table: Table, column: str, recipe: Recipe) -> tuple[Floats, str
         if (huge := np.abs(numbers) > LARGEST_VALUE).any():
             raise table.error(column, int(huge.argmax()), f"{numbers[huge.argmax()]:g} is too large to be a result")
         return np.where(np.abs(numbers) < 1 / LARGEST_VALUE, 0.0, numbers), None
-    levels = table.factor(column)
-    names = list(levels.categories)
+    factor = table.factor(column)
+    names = factor.levels
     if not names:
         return np.full(len(table), np.nan), None
     if len(names) > 2 and recipe.event is None and any(truth(name) is None for name in names):
-        rarest = np.bincount(levels.codes[levels.codes >= 0]).argmin()
+        rarest = int(np.bincount(factor.codes[factor.codes >= 0]).argmin())
         raise table.error(
             column,
-            int((levels.codes == rarest).argmax()),
+            int((factor.codes == rarest).argmax()),
             f"{quoted(names[rarest])} is not a number, and the column, which holds {some(names)}, is not a yes/no "
             "outcome. Correct it; or, if these are ordered scores, list them from lowest to highest as scores",
         )
@@ -36,10 +36,10 @@ def read_outcome(table: Table, column: str, recipe: Recipe) -> tuple[Floats, str
 
 
 def _ranks(table: Table, column: str, scores: tuple[str, ...]) -> Floats:
-    levels = table.factor(column)
+    factor = table.factor(column)
     rank_of = {label_key(score): rank for rank, score in enumerate(scores, start=1)}
-    for code, name in enumerate(levels.categories):
+    for code, name in enumerate(factor.levels):
         if label_key(name) not in rank_of:
-            problem = f"{quoted(name)} is not among the scores {some(list(scores))}"
-            raise table.error(column, int((levels.codes == code).argmax()), problem)
-    return np.array([*(rank_of[label_key(name)] for name in levels.categories), np.nan])[levels.codes]
+            problem = f"{quoted(name)} is not among the scores {some(scores)}"
+            raise table.error(column, int((factor.codes == code).argmax()), problem)
+    return np.array([*(rank_of[label_key(name)] for name in factor.levels), np.nan])[factor.codes]

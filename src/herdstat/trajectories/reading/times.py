@@ -35,7 +35,7 @@ class Times:
         return Times(self.positions[chosen], tuple(self.labels[index] for index in chosen), self.unit)
 
 
-def read_times(table: Table, name: str, period: str | None, is_ordered: bool) -> tuple[Ints, Times]:
+def read_times(table: Table, name: str, period: str | None) -> tuple[Ints, Times]:
     """Each row's index into the distinct times, or −1. Dates become years, so that slopes are for each year."""
     kind = table.kind(name)
     if kind == "date" or (period and kind == "text"):
@@ -45,14 +45,14 @@ def read_times(table: Table, name: str, period: str | None, is_ordered: bool) ->
     if kind == "number":
         codes, distinct = pd.factorize(table.numbers(name), sort=True)
         return codes, Times(distinct, tuple(f"{time:.10g}" for time in distinct), name)
-    levels = table.factor(name)
-    labels = tuple(levels.categories)
+    factor = table.factor(name)
+    labels = tuple(factor.levels)
     if times := times_in_labels(labels, name):
-        return levels.codes, times
-    if is_ordered:
-        return levels.codes, Times(np.arange(1.0, len(labels) + 1), labels, name)
+        return factor.codes, times
+    if table.order(name):
+        return factor.codes, Times(np.arange(1.0, len(labels) + 1), labels, name)
     raise DataError(
-        f"In {table.source}, column '{name}' holds {some(list(labels))}, which cannot be placed in time. "
+        f"In {table.source}, column '{name}' holds {some(labels)}, which cannot be placed in time. "
         "Give times as numbers or dates."
     )
 
