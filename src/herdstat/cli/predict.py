@@ -37,10 +37,8 @@ def command(
     options: dict[str, Any] = {} if exceed is None else {"exceed": exceed}
     if options and not isinstance(loaded, Fit):
         raise HerdstatError("--exceed goes with a model from `fit` or `compare`.")
-    if isinstance(loaded, Fit):
+    if isinstance(loaded, Fit) or isinstance(loaded, RiskModel):
         options["with_inputs"] = True
-    elif isinstance(loaded, RiskModel):
-        options["with_herd"] = True
     frame = loaded.predict(file, sheet=sheet, **options)
     what = "herds" if "probability" in frame else "rows, in their order"
     answer = f"Predictions from the model in {model.name} for {len(frame):,} {what}."

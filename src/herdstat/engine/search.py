@@ -16,6 +16,7 @@ from herdstat.families.densities import Density
 
 NO_EXTRA_ZEROS = -40.0  # the zero predictor that stands for minus infinity
 _WORTHWHILE = 1e-5
+_FAR_BELOW = 30.0
 
 
 class Search:
@@ -29,7 +30,7 @@ class Search:
         self._found: dict[tuple[Density, bool], Solution] = {}
 
     def solve(self, problem: Problem) -> Solution:
-        key = (problem.density, bool(problem.terms))
+        key = _key(problem)
         if key not in self._found:
             self._found[key] = self._best(problem)
         return self._found[key]
@@ -39,6 +40,8 @@ class Search:
         if not best.converged and best.points == 1 and problem.terms and problem.density.without_inflation:
             best = self._from_starts(replace(problem, clipped=True))
         for smaller in self._rivals(problem, best):
+            if self._is_hopeless(smaller, best):
+                continue
             rival = self.solve(smaller)
             if rival.converged and (rival.loglik > best.loglik - _WORTHWHILE or not best.converged):
                 larger = replace(problem, clipped=best.problem.clipped or rival.problem.clipped)
@@ -73,6 +76,21 @@ class Search:
         if mixed and not variances.any():
             rivals.append(replace(problem, terms=()))
         return rivals
+
+    def _is_hopeless(self, smaller: Problem, best: Solution) -> bool:
+        """Whether a short climb leaves a contained model so far below `best` that it is not worth fitting."""
+        if not best.converged or _key(smaller) in self._found or len(smaller.fixed) > 1 or not smaller.terms:
+            return False
+        likelihood = Likelihood(smaller, self._reml)
+        point, inverse = start(likelihood, first_guess(smaller))
+        # Laplace can be out by about a unit for each group, where `best` was integrated exactly.
+        bar = best.loglik - _FAR_BELOW - (best.points > 1) * likelihood.space.n_effects
+        if not point.value < bar:
+            return False
+        point, _, settled = climb(
+            likelihood, point, inverse, smaller.reach[likelihood.implicit :], (bar - point.value) / 100
+        )
+        return settled and point.value < bar
 
     def _likelihood(self, problem: Problem) -> tuple[Likelihood, bool]:
         """The likelihood, and whether its quadrature points are still to be chosen."""
@@ -122,6 +140,10 @@ def has_no_extra_zeros(solution: Solution) -> bool:
     if len(problem.fixed) == 1 or not len(solution.unidentified):
         return False
     return bool((solution.parameters[len(problem.fixed[0]) : problem.n_fixed] @ problem.fixed[1]).max() < -30.0)
+
+
+def _key(problem: Problem) -> tuple[Density, bool]:
+    return problem.density, bool(problem.terms)
 
 
 def _better(first: Solution, second: Solution) -> Solution:

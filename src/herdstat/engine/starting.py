@@ -104,7 +104,7 @@ def _variance_information(likelihood: Likelihood, learnt: Floats) -> list[float]
     sizes = np.sqrt(np.bincount(space.slot_of, learnt**2)).tolist()
     roots, diagonal = space.model.root.diagonal().tolist(), []
     for row, column in (divmod(cell, len(roots)) for cell in space.root_cells.tolist()):
-        diagonal.append(1.0 + (1 + (row == column)) * sizes[row] * sizes[column] / max(roots[row] ** 2, 0.01))
+        diagonal.append(1.0 + (1 + (row == column)) * sizes[row] * sizes[column] / max(roots[row] ** 2, 1e-4))
     if space.problem.density.gaussian:
         diagonal.append(2.0 * max(1.0, len(space.problem.outcome) - learnt.sum()))
     elif space.problem.density.dispersed:
