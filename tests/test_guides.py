@@ -43,8 +43,8 @@ def test_the_example_in_a_commands_help(name, tmp_path, monkeypatch, capsys):
 
 def test_the_examples_in_the_risk_commands_help(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for command in (risk.fit, risk.predict, risk.validate, risk.form):
-        run_example(command, capsys)
+    for module in (risk.fit, risk.predict, risk.validate, risk.form):
+        run_example(module.command, capsys)
 
 
 def run_example(command, capsys):

@@ -1,17 +1,14 @@
 import io
 import os
-import signal
-import socket
 import subprocess
 import sys
-import time
 from itertools import count
 
 import numpy as np
 import pytest
 
-from herdstat import HerdstatError, parallel
-from herdstat.parallel import parallel_map, scheduler_at
+from herdstat import HerdstatError, parallel, progress
+from herdstat.parallel import parallel_map
 
 
 def seeded_draw():
@@ -20,19 +17,6 @@ def seeded_draw():
 
 
 EXPECTED = [seeded_draw()(seed) for seed in range(40)]
-
-
-@pytest.fixture(scope="module")
-def dask_cluster():
-    distributed = pytest.importorskip("distributed")
-    with distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    ) as cluster:
-        yield cluster
 
 
 @pytest.mark.parametrize(("jobs", "threads"), [(None, False), (1, False), (2, False), (2, True), (-1, True)])
@@ -87,47 +71,6 @@ def test_the_bar_shows_only_for_long_work_on_a_terminal(monkeypatch, terminal, s
     clock = count(step=seconds_each)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(parallel, "monotonic", lambda: next(clock))
+    monkeypatch.setattr(progress, "monotonic", lambda: next(clock))
     assert parallel_map(seeded_draw(), range(40), jobs=1, label="Refitting") == EXPECTED
     assert ("Refitting" in screen.getvalue()) == shown
-
-
-def test_dask_gives_the_same_numbers(dask_cluster):
-    with scheduler_at(dask_cluster.scheduler_address):
-        assert parallel_map(seeded_draw(), range(40)) == EXPECTED
-        assert os.getpid() not in parallel_map(lambda _: os.getpid(), range(4))
-        assert parallel_map(lambda _: os.getpid(), range(2), jobs=1) == [os.getpid()] * 2
-    assert parallel_map(lambda _: os.getpid(), range(2)) == [os.getpid()] * 2
-
-
-def test_dask_gives_the_same_numbers_when_a_worker_dies(dask_cluster, tmp_path):
-    draw, died, tester = seeded_draw(), tmp_path / "died", os.getpid()
-
-    def task(seed):
-        if seed == 17 and not died.exists() and os.getpid() != tester:
-            died.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        time.sleep(0.01)
-        return draw(seed)
-
-    with dask_cluster.get_client():
-        assert parallel_map(task, range(40)) == EXPECTED
-    assert died.exists()
-
-
-def test_a_silent_scheduler_gets_a_message(monkeypatch):
-    pytest.importorskip("distributed")
-    monkeypatch.setattr(parallel, "_SECONDS_TO_CONNECT", 0.3)
-    with socket.socket() as ours:
-        ours.bind(("127.0.0.1", 0))
-        address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
-        with pytest.raises(HerdstatError, match="No Dask scheduler answered"), scheduler_at(address):
-            pass
-
-
-def test_a_missing_extra_gets_a_message(monkeypatch):
-    monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(HerdstatError, match=r"herdstat\[dask\]"), scheduler_at("unused"):
-        pass
-    with scheduler_at(None):
-        pass

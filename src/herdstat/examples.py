@@ -4,7 +4,7 @@ from importlib import import_module
 
 import pandas as pd
 
-from herdstat.errors import require_choice, require_whole
+from herdstat.errors import require_choice
 
 # By name: the function that simulates it, and what it is.
 _EXAMPLES = {
@@ -25,7 +25,6 @@ _EXAMPLES = {
 def example(name: str = "eggs", *, seed: int = 0) -> pd.DataFrame:
     """Simulated data: eggs, colonies, ketosis, opinions or antibodies. The column `source` says that they are."""
     require_choice("The example's name", name, _EXAMPLES)
-    require_whole("seed", seed, 0, 2**63)
     where, description = _EXAMPLES[name]
     module, _, function = where.rpartition(".")
     frame = getattr(import_module(f"herdstat.{module}"), function)(seed).assign(source="simulated")

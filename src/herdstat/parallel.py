@@ -1,6 +1,5 @@
 """One map for all repeated work: in this process, on every core, or on a Dask cluster."""
 
-import os
 import pickle
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 from threadpoolctl import threadpool_limits
 
 from herdstat.errors import HerdstatError, require_whole
+from herdstat.progress import collect
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -20,7 +20,6 @@ MOST_JOBS = 1024
 # A worker process spends about two seconds on imports, so less work than this is quicker without one.
 _SECONDS_WORTH_PROCESSES = 6.0
 _SECONDS_WORTH_THREADS = 0.5
-_SECONDS_BEFORE_BAR = 1.0
 _SECONDS_TO_CONNECT = 10.0
 _BATCHES_PER_DASK_THREAD = 8
 
@@ -49,7 +48,7 @@ def parallel_map(
     answers = _on_dask(client, task, queue) if client else _on_this_machine(task, queue, jobs, threads)
     # BLAS adds in another order on another number of threads, and workers have one each.
     with threadpool_limits(1), closing(answers):
-        return _collect(answers, len(queue), label)
+        return collect(answers, len(queue), label)
 
 
 def require_jobs(jobs: object) -> None:
@@ -154,29 +153,3 @@ def _on_dask(client: Any, task: Callable[[Item], Answer], items: Sequence[Item])
 def _run_batch(task: Callable[[Any], Answer], batch: bytes) -> list[Answer]:
     with threadpool_limits(1):
         return [_run(task, item) for item in pickle.loads(batch)]
-
-
-def _collect(answers: Iterator[Answer], total: int, label: str) -> list[Answer]:
-    if sys.stderr is None or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
-        return list(answers)
-    collected = []
-    began = monotonic()
-    for answer in answers:
-        collected.append(answer)
-        if monotonic() - began > _SECONDS_BEFORE_BAR and len(collected) < total:
-            return collected + _collect_with_bar(answers, len(collected), total, label)
-    return collected
-
-
-def _collect_with_bar(answers: Iterator[Answer], done: int, total: int, label: str) -> list[Answer]:
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    collected = []
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
-        bar = progress.add_task(escape(label), total=total, completed=done)
-        for answer in answers:
-            collected.append(answer)
-            progress.advance(bar)
-    return collected

@@ -28,19 +28,12 @@ class Origin:
     inputs: tuple[Path, ...] = ()
     """Files that were read, and so must never be written."""
 
+    def saved(self) -> dict[str, Any]:
+        return {"call": self.call, "seed": self.seed, "notes": self.notes}
 
-def call_text(function: str, *arguments: object, **options: object) -> str:
-    """`hs.function(...)` as a user would type it. Options that are None are left out, and frames are named `data`."""
-
-    def shown(value: object) -> str:
-        if isinstance(value, PathLike):
-            return repr(str(value))
-        if isinstance(value, list | tuple):
-            return f"[{', '.join(map(shown, value))}]"
-        return "data" if hasattr(type(value), "columns") else repr(value)
-
-    named = [f"{name}={shown(value)}" for name, value in options.items() if value is not None]
-    return f"hs.{function}({', '.join([*map(shown, arguments), *named])})"
+    @classmethod
+    def restored(cls, stored: Mapping[str, Any]) -> "Origin":
+        return cls(stored["call"], stored["seed"], tuple(stored["notes"]))
 
 
 def plain(value: Any) -> Any:

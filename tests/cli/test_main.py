@@ -11,8 +11,9 @@ from cyclopts import App
 from sample_result import HERDS, sample
 
 from herdstat.cli import main
-from herdstat.cli.common import PRINT, File, Output, Save, deliver, deliver_frame
 from herdstat.cli.console import COMPILING
+from herdstat.cli.delivery import deliver, deliver_frame
+from herdstat.cli.options import PRINT, File, Output, Save
 from herdstat.result import Origin
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 from contextlib import suppress
 
+import numpy as np
 import pandas as pd
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -80,3 +81,23 @@ def test_what_was_written_is_read(saved, records, separator, marks, encoding, li
     assert list(zip(table.labels("herd").texts(), table.numbers("weight"), strict=True)) == [
         (h, c / 100) for h, c in records
     ]
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.sampled_from(["int8", "uint8", "int32", "int64", "uint64"]), st.booleans(), st.data())
+def test_whole_numbers_are_labelled_in_numeric_order(dtype, at_the_top, data):
+    limits = np.iinfo(dtype)
+    steps = data.draw(st.lists(st.integers(0, 255), min_size=1, max_size=20))
+    numbers = [limits.max - step if at_the_top else limits.min + step for step in steps]
+    herds = read_table(pd.DataFrame({"x": np.array(numbers, dtype)}), ["x"]).labels("x")
+    assert (herds.texts().tolist(), herds.levels) == (list(map(str, numbers)), list(map(str, sorted(set(numbers)))))
+
+
+def test_a_large_file_with_decimal_commas_and_gaps_is_read_as_written(saved):
+    random = np.random.default_rng(0)
+    herds, weights = random.integers(0, 5000, 400_000), random.normal(500, 300, 400_000).round(2)
+    weights[random.random(len(weights)) < 0.01] = np.nan
+    frame = pd.DataFrame({"herd": [f"H{herd}" for herd in np.sort(herds)], "weight": weights})
+    table = read_table(saved(frame.to_csv(index=False, sep=";", decimal=",")), ["herd", "weight"])
+    assert table.labels("herd").texts().tolist() == frame["herd"].tolist()
+    np.testing.assert_array_equal(table.numbers("weight"), weights)

@@ -56,6 +56,17 @@ def test_gradient_matches_finite_differences(name, structure):
         assert likelihood(x, 1e-10)[1] == pytest.approx(expected, abs=2e-5)
 
 
+@pytest.mark.parametrize(("reml", "points"), [(False, 1), (True, 1), (False, 3), (True, 3)])
+def test_gradient_with_more_columns_than_a_kernel_takes_at_once(reml, points):
+    columns = np.vstack([np.ones(N), 0.3 * np.random.default_rng(2).normal(size=(13, N))])
+    model = replace(problem("INFLATED_NEGBIN", "intercept"), fixed=(columns[:9], columns[[0, *range(9, 14)]]))
+    likelihood = Likelihood(model, reml, points)
+    x = np.random.default_rng(1).uniform(0.2, 0.5, likelihood.n_parameters)[likelihood.implicit :]
+    steps = 1e-5 * np.eye(len(x))
+    expected = [(likelihood(x + step, 1e-10)[0] - likelihood(x - step, 1e-10)[0]) / 2e-5 for step in steps]
+    assert likelihood(x, 1e-10)[1] == pytest.approx(expected, abs=2e-5)
+
+
 @pytest.mark.parametrize("structure", STRUCTURES[1:])
 def test_gradient_with_clipped_curvature_matches_finite_differences(structure):
     model = problem("INFLATED_NEGBIN", structure)

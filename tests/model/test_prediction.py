@@ -9,7 +9,6 @@ from scipy.special import expit
 from simulated import estimates, herds
 
 import herdstat as hs
-from herdstat.result import call_text
 
 DATA = herds(n=900, sd=0.9, extra_zeros=0.3)
 DATA.loc[DATA["herd"].isin(["H01", "H02", "H03"]) & (DATA.index % 3 > 0), "y"] = 0
@@ -83,10 +82,6 @@ def test_results_for_the_fitted_rows_keep_the_frames_index_also_when_pickled():
     pd.testing.assert_frame_equal(fit.predict(), fit.predict(shuffled))
     assert fit.simulate().index.equals(shuffled.index.drop(4))
     assert fit.check(simulations=40).residuals.index.equals(shuffled.index.drop(4))
-
-
-def test_frames_never_enter_the_recorded_call():
-    assert call_text("f", DATA, opinion=[DATA, "a.csv"]) == "hs.f(data, opinion=[data, 'a.csv'])"
 
 
 def test_the_overall_ratio_is_that_of_the_predicted_means():

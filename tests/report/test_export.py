@@ -34,6 +34,21 @@ def test_formulas_are_disarmed_in_csv():
     assert content.startswith(b"\xef\xbb\xbf")
 
 
+def test_csv_holds_what_pandas_would_write():
+    frame = pd.DataFrame(
+        {
+            "a, b": ['say "hi"', "two\nlines", None, "x,y"],
+            "herd": pd.Categorical(["A", None, "B", "A"]),
+            "x": [1e-300, np.nan, np.inf, 1 / 3],
+            "cluster": pd.array([1, None, 2**60 + 1, 3], "Int64"),
+            "new": pd.array([True, None, False, True], "boolean"),
+        }
+    )
+    for columns in (frame.columns, frame.columns[1:]):  # with text that needs quotes, and without
+        ours, theirs = table_bytes(frame[columns], ".csv"), frame[columns].to_csv(index=False).encode()
+        assert pd.read_csv(io.BytesIO(ours), dtype=str).equals(pd.read_csv(io.BytesIO(theirs), dtype=str))
+
+
 def test_a_table_too_long_for_a_sheet_is_not_cut():
     with pytest.raises(HerdstatError, match=r"\.csv instead"):
         table_bytes(pd.DataFrame({"x": np.zeros(2**20)}), ".xlsx")

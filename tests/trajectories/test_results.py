@@ -93,6 +93,15 @@ def test_predict_and_save(by, tmp_path):
     assert one_herd["cluster"].tolist() == [4]
 
 
+def test_predict_counts_the_rows_that_it_left_out(animals):
+    frame, result = animals
+    young = int((frame["age_months"] <= 12).sum())
+    assert (
+        f"Left out {young:,} of {len(frame):,} rows, not meeting age_months > 12."
+        in result.predict(frame).attrs["notes"]
+    )
+
+
 def test_predict_says_why_it_cannot():
     result = clustered(four_clusters("shape"), "shape", 4)
     predicted = result.predict(long(np.array([[1, 2, 3, 4], [5, 5, 5, 5.0]])))

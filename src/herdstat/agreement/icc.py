@@ -8,17 +8,18 @@ from herdstat.agreement.pairing import Names, as_names, check_differ, pair
 from herdstat.agreement.result import Agreement
 from herdstat.agreement.setting import setting_of
 from herdstat.agreement.transforms import COMPARATORS, TRANSFORMS, transformed
+from herdstat.calls import call_text
 from herdstat.data import Data, read_table
 from herdstat.data.spelling import as_text
 from herdstat.errors import HerdstatError, require_choice, require_flag, require_proportion
 from herdstat.model.bootstrap import bootstrap
+from herdstat.model.boundaries import require_converged
 from herdstat.model.estimation import estimate
 from herdstat.model.fitting import fit_of
 from herdstat.model.intervals import bootstrap_intervals
-from herdstat.model.prediction import require_converged
 from herdstat.model.sample import read_sample
 from herdstat.model.specification import Specification
-from herdstat.result import Origin, call_text
+from herdstat.result import Origin
 
 
 def icc(
@@ -63,6 +64,7 @@ def icc(
         seed: For the bootstrap and the checks.
         jobs: Cores for the bootstrap.
     """
+    call = call_text(icc, locals())
     require_choice("method", method, ("reml", "ml"))
     require_proportion("level", level)
     require_flag("unit_effect", unit_effect)
@@ -82,19 +84,6 @@ def icc(
     if comparators and (not model.family.is_count or model.mean_formula.offsets):
         raise HerdstatError("comparators are linear models of plain counts, so they need a count family and no offset.")
     table = read_table(data, model.columns, sheet=sheet)
-
-    options: dict[str, object] = {
-        "zero": zero,
-        "trials": trials,
-        "multiplier": multiplier,
-        "event": label,
-        "quadrature": quadrature,
-    }
-    options |= {"transform": transform, "at": at and dict(at), "sheet": sheet, "comparators": comparators or None}
-    options |= {"unit_effect": None if unit_effect else False, "level": None if level == 0.95 else level}
-    options |= {"draws": draws, "seed": seed} if interval == "bootstrap" else {}
-    call = call_text("icc", formula, data, differ=differ, family=family, method=method, interval=interval, **options)
-    call = call if interval else f"{call[:-1]}, interval=None)"
 
     def agreement(specification: Specification, transform: str | None) -> Agreement:
         sample, pairing = pair(transformed(read_sample(specification, table), transform), names, unit_effect)

@@ -13,16 +13,17 @@ from herdstat.agreement.pairing import Names, as_names
 from herdstat.agreement.replicates import MOST_REPLICATES, Experiment, replicate
 from herdstat.agreement.result import Agreement
 from herdstat.agreement.truth import Truth, stated_truth
+from herdstat.calls import call_text
 from herdstat.errors import HerdstatError, require_choice, require_proportion, require_whole
 from herdstat.files import inputs_of
-from herdstat.result import Origin, Result, call_text, plain
+from herdstat.result import Origin, Result, plain
 
 _SIZES = (1, 2, 3, 4, 5, 6, 8, 10, 15, 20)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Plan(Result):
-    view: ClassVar[str] = "agreement_study.plan"
+    view: ClassVar[str] = "plan.plan"
     differ: tuple[str, ...]
     over: tuple[str, ...]
     """Empty for plain repeats."""
@@ -73,7 +74,7 @@ def plan(
     *,
     over: Names = None,
     target: float = 0.8,
-    samples: Sequence[int] = _SIZES,
+    samples: Sequence[int] | None = None,
     designs: Sequence[Design] | Design | None = None,
     variances: Mapping[str, float] | None = None,
     differ: Names = None,
@@ -92,16 +93,17 @@ def plan(
         over: What the mean is over: `"repeats"`, or a factor such as days or samplers. It must be said, because more
             repeats never average out one sampler's effect.
         target: The reliability that is wanted.
-        samples: The numbers of samples to tabulate.
+        samples: The numbers of samples to tabulate. By default some from 1 to 20.
         designs: Candidate designs, as for `icc_study`, whose interval width is found by simulation.
         differ: The factors in which two means differ. By default the pilot's.
         replicates: Simulated data sets for each design.
         seed: Of that simulation.
         jobs: Cores to use.
     """
+    call = call_text(plan, locals())
     require_proportion("target", target)
     require_whole("replicates", replicates, 2, MOST_REPLICATES)
-    sizes = tuple(np.atleast_1d(samples).tolist()) or _SIZES
+    sizes = tuple(np.atleast_1d(() if samples is None else samples).tolist()) or _SIZES
     for size in sizes:
         require_whole("samples", size, 1, 1_000_000)
     designs = list[Any](designs if isinstance(designs, list | tuple) else [] if designs is None else [designs])
@@ -124,19 +126,9 @@ def plan(
     averaged = tuple(name for name in as_names(over) if name != REPEATS)
     candidates = _widths(truth, names, designs, replicates, seed, jobs)
 
-    stated = {"variances": variances, "family": family, "intercept": intercept, "dispersion": dispersion}
-    options = {
-        "over": over,
-        "target": target,
-        "differ": differ,
-        "designs": designs or None,
-        **({} if pilot else stated),
-    }
-    call = call_text("plan", **options)
     notes = ["The pilot's estimates are taken as true; its interval shows how far off they may be."] * bool(pilot)
     inputs = inputs_of(*designs) + (pilot.origin.inputs if pilot else ())
-    if pilot:
-        call, notes = call.replace("(", f"({pilot.origin.call}, ", 1), [*notes, *pilot.origin.notes]
+    notes += pilot.origin.notes if pilot else ()
     return Plan(
         origin=Origin(call, seed if designs else None, tuple(notes), inputs),
         differ=names,

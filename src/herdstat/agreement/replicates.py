@@ -14,13 +14,13 @@ from herdstat.agreement.transforms import COMPARATORS, on_scale
 from herdstat.agreement.truth import Truth
 from herdstat.arrays import Floats
 from herdstat.errors import HerdstatError, require_choice
-from herdstat.model.bootstrap import Refits, bootstrap
+from herdstat.model.bootstrap import ROWS_WORTH_THREADS, Refits, batches_of, bootstrap
 from herdstat.model.estimation import estimate
 from herdstat.model.identifiability import require_distinct_effects
 from herdstat.model.sample import read_sample
-from herdstat.model.simulation import generator
 from herdstat.model.specification import Specification
 from herdstat.parallel import parallel_map
+from herdstat.seeds import generator
 
 ESTIMATORS = {
     "reml": "the default: REML, with the unit effect",
@@ -32,7 +32,6 @@ ESTIMATORS = {
 }
 MOST_REPLICATES = 100_000
 
-_BATCH = 25
 _BOOTSTRAP_DRAWS = 199
 _OUTCOME, _TRIALS = "simulated_outcome", "simulated_trials"
 
@@ -109,11 +108,12 @@ def replicate(experiments: Sequence[Experiment], replicates: int, jobs: int | No
     for experiment in experiments[:1] if len({id(each.layout) for each in experiments}) == 1 else experiments:
         _batch((experiment, 0, range(0)))  # so that a mistake is named before the long work
     batches = [
-        (experiment, number, range(first, min(first + _BATCH, replicates)))
+        (experiment, number, batch)
         for number, experiment in enumerate(experiments)
-        for first in range(0, replicates, _BATCH)
+        for batch in batches_of(replicates, len(experiment.layout.rows))
     ]
-    found = np.concatenate(parallel_map(_batch, batches, jobs=jobs, label="Simulating"))
+    threads = min(len(experiment.layout.rows) for experiment in experiments) >= ROWS_WORTH_THREADS
+    found = np.concatenate(parallel_map(_batch, batches, jobs=jobs, label="Simulating", threads=threads))
     return list(found.reshape(len(experiments), replicates, -1, 3))
 
 

@@ -14,9 +14,10 @@ from herdstat.agreement.pairing import Names, as_names
 from herdstat.agreement.replicates import MOST_REPLICATES, Experiment, replicate
 from herdstat.agreement.truth import nesting, stated_truth
 from herdstat.arrays import Floats
+from herdstat.calls import call_text
 from herdstat.errors import HerdstatError, require_choice, require_whole
 from herdstat.files import inputs_of
-from herdstat.result import Origin, Result, call_text, plain
+from herdstat.result import Origin, Result, plain
 
 Values = float | Sequence[float]
 
@@ -105,6 +106,7 @@ def icc_study(
         seed: Of the simulation.
         jobs: Cores to use.
     """
+    call = call_text(icc_study, locals())
     given: dict[str, Any] = {"design": design, "variances": variances, "differ": differ, "intercept": intercept}
     given |= {"dispersion": dispersion, "estimators": estimators, "replicates": replicates}
     chosen = {name: value for name, value in given.items() if value is not None}
@@ -130,7 +132,6 @@ def icc_study(
     ]
     failed = sum(row["failed"] for row in rows)
     notes = (f"{failed:,} of {len(rows) * options['replicates']:,} fits failed and were left out.",) * (failed > 0)
-    call = call_text("icc_study", *[preset] * bool(preset), **chosen, family=family, seed=seed)
     return Study(
         origin=Origin(call, seed, notes, inputs_of(design)),
         rows=tuple(rows),

@@ -9,7 +9,6 @@ from herdstat.errors import HerdstatError
 Differ = Annotated[
     list[str] | None, Parameter(help="The factors in which two measurements differ.", consume_multiple=True)
 ]
-Numbers = Annotated[list[float] | None, Parameter(consume_multiple=True)]
 
 
 def assignments(option: str, words: list[str]) -> dict[str, str]:

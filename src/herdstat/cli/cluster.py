@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 from cyclopts import Parameter
 
-from herdstat.cli.common import PRINT, File, Output, Save, Several, Sheet, deliver
-from herdstat.cli.parallel_options import ParallelOptions
+from herdstat.cli.delivery import deliver
+from herdstat.cli.options import COMPUTING, PRINT, Computing, File, Numbers, Output, Save, Several, Sheet
 from herdstat.errors import HerdstatError
 
 
@@ -19,7 +19,7 @@ class Reading:
     """Rows to keep, such as "age > 12"."""
     period: Literal["month", "quarter", "year"] | None = None
     """Bin dates."""
-    times: Annotated[list[float] | None, Parameter(consume_multiple=True)] = None
+    times: Numbers = None
     """The times of a wide table's columns, if their names do not hold them."""
     event: str | None = None
     """The label that counts as positive."""
@@ -69,7 +69,7 @@ def command(
     sheet: Sheet = None,
     reading: Reading = Reading(),
     models: Models = Models(),
-    computing: ParallelOptions = ParallelOptions(),  # noqa: B008
+    computing: Computing = COMPUTING,
     save: Save = None,
     output: Output = PRINT,
 ) -> None:

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from herdstat.cli.common import PRINT, File, Output, Save, Sheet, deliver
+from herdstat.cli.delivery import deliver
 from herdstat.cli.model_options import Check, Formula, Multiplier, Quadrature, Zero, number_or_column
-from herdstat.cli.parallel_options import ParallelOptions
+from herdstat.cli.options import COMPUTING, PRINT, Computing, File, Output, Save, Sheet
 
 
 def command(
@@ -17,7 +17,7 @@ def command(
     criterion: Literal["aic", "bic", "caic"] = "aic",
     check: Check = False,
     sheet: Sheet = None,
-    computing: ParallelOptions = ParallelOptions(),  # noqa: B008
+    computing: Computing = COMPUTING,
     save: Save = None,
     output: Output = PRINT,
 ) -> None:

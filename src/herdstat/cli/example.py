@@ -2,8 +2,9 @@
 
 import sys
 
-from herdstat.cli.common import PRINT, Output, deliver_frame
 from herdstat.cli.console import tell
+from herdstat.cli.delivery import deliver_frame
+from herdstat.cli.options import PRINT, Output
 
 
 def command(name: str | None = None, *, seed: int = 0, output: Output = PRINT) -> None:
@@ -22,8 +23,9 @@ def command(name: str | None = None, *, seed: int = 0, output: Output = PRINT) -
     seed
         Another seed gives other data from the same truth.
     """
+    from herdstat.calls import call_text
     from herdstat.examples import catalogue, example
-    from herdstat.result import Origin, call_text
+    from herdstat.result import Origin
 
     output.check()
     if name is None:
@@ -33,5 +35,5 @@ def command(name: str | None = None, *, seed: int = 0, output: Output = PRINT) -
     if output == PRINT:
         tell(frame.attrs["description"])
         return frame.to_csv(sys.stdout, index=False, lineterminator="\n")
-    origin = Origin(call_text("example", name, seed=seed), seed)
+    origin = Origin(call_text(example, locals()), seed)
     return deliver_frame(frame, f"Simulated data: {name}", frame.attrs["description"], origin, output)

@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
-from herdstat.cli.common import PRINT, File, Output, Save, Sheet, deliver
+from herdstat.cli.delivery import deliver
 from herdstat.cli.model_options import (
     Check,
+    Draws,
     Event,
     Family,
     Formula,
@@ -14,7 +15,7 @@ from herdstat.cli.model_options import (
     Zero,
     number_or_column,
 )
-from herdstat.cli.parallel_options import ParallelOptions
+from herdstat.cli.options import COMPUTING, PRINT, Computing, File, Output, Save, Sheet
 from herdstat.errors import HerdstatError
 
 
@@ -30,10 +31,11 @@ def command(
     quadrature: Quadrature = None,
     reml: bool | None = None,
     interval: Literal["wald", "profile", "bootstrap"] = "wald",
+    draws: Draws = 999,
     check: Check = False,
     against: str | None = None,
     sheet: Sheet = None,
-    computing: ParallelOptions = ParallelOptions(),  # noqa: B008
+    computing: Computing = COMPUTING,
     save: Save = None,
     output: Output = PRINT,
 ) -> None:
@@ -58,8 +60,8 @@ def command(
     """
     from herdstat.data import read_table
     from herdstat.formula.parse import parse
+    from herdstat.model.boundaries import require_converged
     from herdstat.model.fitting import fit
-    from herdstat.model.prediction import require_converged
     from herdstat.parallel import scheduler_at
 
     if against and (save or check or output.out):
@@ -73,7 +75,9 @@ def command(
             table = read_table(file, [*parse(formula).columns, *parse(against).columns], sheet=sheet)
             first, second = (fit(text, table, family, **model) for text in (formula, against))
             return deliver(first.lr_test(second, seed=computing.seed, jobs=computing.jobs), output)
-        result = fit(formula, file, family, **model, interval=interval, seed=computing.seed, jobs=computing.jobs)
+        result = fit(
+            formula, file, family, **model, interval=interval, draws=draws, seed=computing.seed, jobs=computing.jobs
+        )
         require_converged(result.core, "report estimates")
         if check or output.report:
             result = result.checked(seed=computing.seed, jobs=computing.jobs)

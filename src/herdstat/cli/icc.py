@@ -1,13 +1,21 @@
 """`herdstat icc`."""
 
-from typing import Annotated, Literal
-
-from cyclopts import Parameter
+from typing import Literal
 
 from herdstat.cli.agreement_options import Differ, assignments
-from herdstat.cli.common import PRINT, File, Output, Several, Sheet, deliver
-from herdstat.cli.model_options import Event, Family, Formula, Multiplier, Quadrature, Trials, Zero, number_or_column
-from herdstat.cli.parallel_options import ParallelOptions
+from herdstat.cli.delivery import deliver
+from herdstat.cli.model_options import (
+    Draws,
+    Event,
+    Family,
+    Formula,
+    Multiplier,
+    Quadrature,
+    Trials,
+    Zero,
+    number_or_column,
+)
+from herdstat.cli.options import COMPUTING, PRINT, Computing, File, Flag, Level, Output, Several, Sheet
 
 
 def command(
@@ -20,17 +28,17 @@ def command(
     interval: Literal["profile", "bootstrap", "none"] = "profile",
     unit_effect: bool = True,
     transform: Literal["log", "sqrt"] | None = None,
-    comparators: Annotated[bool, Parameter(negative=(), show_default=False)] = False,
+    comparators: Flag = False,
     at: Several = None,
     zero: Zero = None,
     trials: Trials = None,
     multiplier: Multiplier = None,
     event: Event = None,
     quadrature: Quadrature = None,
-    level: float = 0.95,
-    draws: int = 999,
+    level: Level = 0.95,
+    draws: Draws = 999,
     sheet: Sheet = None,
-    computing: ParallelOptions = ParallelOptions(),  # noqa: B008
+    computing: Computing = COMPUTING,
     output: Output = PRINT,
 ) -> None:
     """Measure how well two samplers, or two repeats, agree.
@@ -57,10 +65,6 @@ def command(
         Also fit linear models to the raw, square-root and log counts.
     at
         Values of the covariates at which the ICC holds, as in age=3 sex=female.
-    level
-        Of the interval.
-    draws
-        Refits for the bootstrap.
     """
     from herdstat.agreement.icc import icc
     from herdstat.parallel import scheduler_at

@@ -2,9 +2,9 @@
 
 from typing import Any, Literal
 
-from herdstat.cli.agreement_options import Differ, Numbers, design_from, numbers_by_name
-from herdstat.cli.common import PRINT, Output, Several, deliver
-from herdstat.cli.parallel_options import ParallelOptions
+from herdstat.cli.agreement_options import Differ, design_from, numbers_by_name
+from herdstat.cli.delivery import deliver
+from herdstat.cli.options import COMPUTING, PRINT, Computing, Numbers, Output, Several
 
 
 def command(
@@ -19,7 +19,7 @@ def command(
     estimators: Several = None,
     interval: Literal["profile", "bootstrap", "none"] | None = None,
     replicates: int | None = None,
-    computing: ParallelOptions = ParallelOptions(),  # noqa: B008
+    computing: Computing = COMPUTING,
     output: Output = PRINT,
 ) -> None:
     """Compare estimators of the ICC on simulated data.

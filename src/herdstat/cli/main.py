@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
@@ -40,10 +39,9 @@ def build_app(arguments: Sequence[str] = ()) -> App:
         result_action="return_value",
     )
     for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
-        if find_spec(f"herdstat.cli.{target.partition(':')[0]}"):
-            # A summary spares the import for the list of commands, but would hide the command's own help.
-            listed = None if name in arguments[:1] else summary
-            app.command(f"herdstat.cli.{target}", name=name, help=listed, sort_key=order)
+        # A summary spares the import for the list of commands, but would hide the command's own help.
+        listed = None if name in arguments[:1] else summary
+        app.command(f"herdstat.cli.{target}", name=name, help=listed, sort_key=order)
     return app
 
 

@@ -1,11 +1,13 @@
 """`herdstat plan`."""
 
-from typing import Any
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 from herdstat.cli.agreement_options import Differ, design_from, numbers_by_name
-from herdstat.cli.common import PRINT, Output, Several, Sheet, deliver
+from herdstat.cli.delivery import deliver
 from herdstat.cli.model_options import Family, Multiplier, Trials, Zero, number_or_column
-from herdstat.cli.parallel_options import ParallelOptions
+from herdstat.cli.options import COMPUTING, PRINT, Computing, Output, Several, Sheet
 from herdstat.errors import HerdstatError
 
 
@@ -15,6 +17,7 @@ def command(
     *,
     over: Several = None,
     target: float = 0.8,
+    samples: Annotated[list[int] | None, Parameter(consume_multiple=True)] = None,
     differ: Differ = None,
     designs: Several = None,
     variances: Several = None,
@@ -26,7 +29,7 @@ def command(
     trials: Trials = None,
     multiplier: Multiplier = None,
     sheet: Sheet = None,
-    computing: ParallelOptions = ParallelOptions(),  # noqa: B008
+    computing: Computing = COMPUTING,
     output: Output = PRINT,
 ) -> None:
     """Find how many samples give a reliable mean, from pilot data or stated variances.
@@ -51,6 +54,8 @@ def command(
         What the mean is over: repeats, or a factor such as days or samplers.
     target
         The reliability that is wanted.
+    samples
+        The numbers of samples to tabulate. By default some from 1 to 20.
     designs
         Candidate designs, each in quotes, whose interval width is found by simulation.
     variances
@@ -91,7 +96,8 @@ def command(
         result = plan(
             over=over,
             target=target,
-            designs=candidates,
+            samples=samples,
+            designs=candidates or None,
             replicates=replicates,
             seed=computing.seed,
             jobs=computing.jobs,

@@ -1,18 +1,32 @@
 """`herdstat predict`."""
 
+from inspect import signature
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from herdstat.cli.common import PRINT, File, Output, Sheet, deliver_frame
+from herdstat.cli.delivery import deliver_frame
+from herdstat.cli.options import PRINT, File, Level, Output, Sheet
 from herdstat.errors import HerdstatError
+from herdstat.files import inputs_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from herdstat.result import Origin
 
 
 def command(
-    model: Path, file: File, *, exceed: float | None = None, sheet: Sheet = None, output: Output = PRINT
+    model: Path,
+    file: File,
+    *,
+    exceed: float | None = None,
+    level: Level = 0.95,
+    sheet: Sheet = None,
+    output: Output = PRINT,
 ) -> None:
     """Predict new rows from a saved model.
 
-    The result has one row for each row of the file, in its order. For example:
+    The result has one row for each row of the file, in its order; from a clustering, one for each herd. For example:
 
     ```
     herdstat example eggs > eggs.csv
@@ -27,26 +41,35 @@ def command(
     exceed
         Add the probability of a value above this.
     """
-    from herdstat.model.result import Fit
-    from herdstat.result import Origin, call_text
-    from herdstat.risk.result import RiskModel
     from herdstat.saved import load
 
     output.check(model, file)
     loaded = load(model)
-    options: dict[str, Any] = {} if exceed is None else {"exceed": exceed}
-    if options and not isinstance(loaded, Fit):
-        raise HerdstatError("--exceed goes with a model from `fit` or `compare`.")
-    if isinstance(loaded, Fit) or isinstance(loaded, RiskModel):
-        options["with_inputs"] = True
-    frame = loaded.predict(file, sheet=sheet, **options)
-    what = "herds" if "probability" in frame else "rows, in their order"
+    accepted = signature(loaded.predict).parameters
+    for option, is_given in (("exceed", exceed is not None), ("level", level != 0.95)):
+        if is_given and option not in accepted:
+            raise HerdstatError(f"--{option} does not go with the kind of model in {model.name}. Leave it out.")
+    options = {"exceed": exceed, "level": level, "with_inputs": True, "sheet": sheet}
+    frame, origin = predicted(
+        model, loaded.predict, file, {name: options[name] for name in options if name in accepted}
+    )
+    what = "rows, in their order" if "with_inputs" in accepted else "herds"
     answer = f"Predictions from the model in {model.name} for {len(frame):,} {what}."
-    if isinstance(loaded, Fit):
+    if "exceed" in accepted:
         answer += (
-            f" mean is the expected {loaded.core.specification.outcome_name}, with a 95% confidence interval. A known "
-            "group has its own effect, and a new one is averaged over all groups."
+            f" mean is the expected {loaded.core.specification.outcome_name}, with a {100 * level:g}% confidence "
+            "interval. A known group has its own effect, and a new one is averaged over all groups."
         )
-    call = f"{call_text('load', model)}.{call_text('predict', file, **options).removeprefix('hs.')}"
-    origin = Origin(call, notes=tuple(frame.attrs.get("notes", ())), inputs=(model, Path(file)))
     deliver_frame(frame, "Predictions", answer, origin, output)
+
+
+def predicted(model: Path, method: Any, file: str, options: dict[str, Any]) -> tuple["pd.DataFrame", "Origin"]:
+    """What a method of the model that was loaded from `model` makes of `file`, and where that came from."""
+    from herdstat.calls import call_text
+    from herdstat.result import Origin
+    from herdstat.saved import load
+
+    frame, first = method(file, **options), next(iter(signature(method).parameters))
+    call = call_text(load, {"path": model}) + call_text(method.__func__, {first: file, **options})
+    inputs = inputs_of(model, file, options.get("tested"), *options.get("opinion") or ())
+    return frame, Origin(call, notes=tuple(frame.attrs["notes"]), inputs=inputs)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from herdstat.calls import call_text
 from herdstat.data import Data
 from herdstat.engine.search import Search
 from herdstat.errors import FitError, require_choice
@@ -19,7 +20,7 @@ from herdstat.model.identifiability import points_for
 from herdstat.model.result import Fit
 from herdstat.model.sample import Sample, read_sample
 from herdstat.model.specification import Specification
-from herdstat.result import Origin, Result, call_text, plain
+from herdstat.result import Origin, Result, plain
 
 FAMILIES = ("poisson", "negbin", "zip", "zinb", "hurdle-poisson", "hurdle-negbin")
 CRITERIA = ("aic", "bic", "caic")
@@ -107,6 +108,7 @@ def compare(
         criterion: aic, bic or caic.
         sheet: A workbook's sheet.
     """
+    call = call_text(compare, locals())
     require_choice("criterion", criterion, CRITERIA)
     samples = _samples(
         read_sample(Specification(formula, "zinb", zero, multiplier=multiplier, quadrature=quadrature), data, sheet)
@@ -128,8 +130,6 @@ def compare(
     if not fits:
         raise FitError("None of the six models converged. Try fewer terms or random effects.")
     fits.sort(key=lambda fit: round(getattr(fit, criterion), 4))
-    options = {"zero": zero, "multiplier": multiplier, "quadrature": quadrature, "sheet": sheet}
-    call = call_text("compare", formula, data, **options, criterion=None if criterion == "aic" else criterion)
     origin = Origin(call, notes=fits[0].origin.notes, inputs=fits[0].origin.inputs)
     return Comparison(origin=origin, ranked=tuple(fits), failures=tuple(failures), criterion=criterion)
 

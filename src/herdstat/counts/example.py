@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from herdstat.families.distributions import expit
+from herdstat.seeds import generator
 
 _VILLAGES, _PEOPLE = 18, 1642
 
@@ -13,7 +14,7 @@ def simulated_eggs(seed: int = 0) -> pd.DataFrame:
 
     Treatment halves the count of those who are exposed, and exposure falls with age and is higher in fishers.
     """
-    random = np.random.default_rng([seed, 2014])
+    random = generator(seed, 2014)
     village = np.sort(random.integers(0, _VILLAGES, _PEOPLE))
     treated = village % 2 == 0
     age = np.minimum(1 + random.gamma(1.8, 12, _PEOPLE), 80).round()

@@ -12,7 +12,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import NormalDist
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from herdstat.arrays import Floats
 from herdstat.engine.likelihood import TIGHT, Likelihood
 from herdstat.engine.optimiser import Point, Spectrum, climb
 from herdstat.engine.solution import Solution, usable_inverse
+from herdstat.families.normal import normal_quantile
 
 # From all parameters to the function's value and gradient.
 Target = Callable[[Floats], tuple[float, Floats]]
@@ -68,7 +68,7 @@ class Profile:
 
     def __init__(self, solutions: Sequence[Solution], level: float) -> None:
         self._surfaces = [_Surface(solution) for solution in solutions]
-        self._drop = NormalDist().inv_cdf((1 + level) / 2) ** 2 / 2
+        self._drop = normal_quantile(level) ** 2 / 2
         self._reach = np.concatenate([solution.problem.reach for solution in solutions])
         ends = np.cumsum([0, *(len(solution.parameters) for solution in solutions)]).tolist()
         self._slices = [slice(begin, end) for begin, end in pairwise(ends)]

@@ -5,7 +5,6 @@ rule: it follows the nodes as û and C move, by handing the Laplace passes anoth
 """
 
 import math
-from functools import cache
 
 import numpy as np
 
@@ -33,19 +32,12 @@ from herdstat.engine.chunks import (
 )
 from herdstat.engine.workspace import Sums, Workspace
 from herdstat.families.derivatives import BY_DISPERSION, CHUNK, FIRST, LOG_DENSITY, PREDICTOR, differentiate
+from herdstat.families.normal import normal_rule
 from herdstat.jit import inlined, lean_kernel
 
 _CENTRE = FREE  # by part: the predictor at the mode
 _REACH = FREE + 2  # by part, then by coordinate of z: the predictor's slope in z
 _TILT = FREE + 6  # likewise: E[ℓ′z]
-
-
-@cache
-def normal_rule(points: int, dimensions: int = 1) -> tuple[Floats, Floats]:
-    """Nodes (nodes, dimensions) and weights that average over the standard normal distribution."""
-    line, weights = np.polynomial.hermite_e.hermegauss(points)
-    grid = np.indices((points,) * dimensions).reshape(dimensions, -1).T
-    return np.ascontiguousarray(line[grid]), (weights / weights.sum())[grid].prod(axis=1)
 
 
 class Quadrature:

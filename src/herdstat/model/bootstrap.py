@@ -13,13 +13,16 @@ from herdstat.errors import FitError, HerdstatError, require_whole
 from herdstat.model.estimates import natural_vector
 from herdstat.model.estimation import Estimation, estimate
 from herdstat.model.rows import fitted_rows
-from herdstat.model.simulation import Simulator, generator
+from herdstat.model.simulation import Simulator
 from herdstat.parallel import parallel_map
+from herdstat.seeds import generator
 
 Answer = TypeVar("Answer")
 
 MOST_DRAWS = 100_000
-_BATCH = 20
+ROWS_WORTH_THREADS = 10_000
+"""From here a fit spends its time in kernels, which release the GIL."""
+_LARGEST_BATCH, _ROWS_PER_BATCH = 25, 100_000
 
 
 @dataclass(frozen=True)
@@ -67,15 +70,23 @@ def simulator_of(estimation: Estimation) -> Simulator:
     return Simulator.of(sample.specification.family, estimation.estimates, fitted_rows(sample))
 
 
-def in_batches(task: Callable[[range], Sequence[Answer]], draws: int, jobs: int | None, label: str) -> list[Answer]:
+def in_batches(
+    task: Callable[[range], Sequence[Answer]], draws: int, n_rows: int, jobs: int | None, label: str
+) -> list[Answer]:
     """`task` answers for a range of draws, so that it can set up once for all of them."""
-    batches = [range(first, min(first + _BATCH, draws)) for first in range(0, draws, _BATCH)]
-    return [answer for batch in parallel_map(task, batches, jobs=jobs, label=label) for answer in batch]
+    found = parallel_map(task, batches_of(draws, n_rows), jobs=jobs, label=label, threads=n_rows >= ROWS_WORTH_THREADS)
+    return [answer for batch in found for answer in batch]
+
+
+def batches_of(draws: int, n_rows: int) -> list[range]:
+    """Smaller for large data, so that every core soon has work."""
+    size = max(2, min(_LARGEST_BATCH, _ROWS_PER_BATCH // n_rows))
+    return [range(first, min(first + size, draws)) for first in range(0, draws, size)]
 
 
 def bootstrap(estimation: Estimation, draws: int, seed: int, jobs: int | None) -> Bootstrap:
     require_whole("draws", draws, 39, MOST_DRAWS)
-    refits = in_batches(partial(_refit_batch, estimation, seed), draws, jobs, "Bootstrap")
+    refits = in_batches(partial(_refit_batch, estimation, seed), draws, estimation.summary.n, jobs, "Bootstrap")
     vectors = [refit.vector for refit in refits if refit]
     require_enough(draws, len(vectors))
     return Bootstrap(np.array(vectors), draws - len(vectors))

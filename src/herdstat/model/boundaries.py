@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from herdstat.errors import FitError
 from herdstat.formula.matrix import INTERCEPT
 from herdstat.model.core import Core
 from herdstat.model.estimates import Estimates
@@ -9,11 +10,17 @@ from herdstat.model.estimates import Estimates
 
 def boundaries(core: Core) -> list[str]:
     if not core.summary.converged:
-        return boundless_variances(core.estimates)
+        return _boundless_variances(core.estimates)
     return [*_variances(core), *_dispersion(core), *_coefficients(core)]
 
 
-def boundless_variances(estimates: Estimates) -> list[str]:
+def require_converged(core: Core, purpose: str) -> None:
+    if not core.summary.converged:
+        cause = " ".join(boundaries(core)) or "Try fewer terms, or a simpler family."
+        raise FitError(f"This fit did not converge, so it cannot be used to {purpose}. {cause}")
+
+
+def _boundless_variances(estimates: Estimates) -> list[str]:
     """For a fit that did not converge, the variances that ran off."""
     return [
         f"The variance of '{':'.join(term.group)}'{' in the zero part' * term.part} runs to its boundary at infinity "

@@ -4,7 +4,7 @@ Every simulated outcome has new group effects, which are then estimated from it 
 parameters are not estimated again, which errs towards no alarm.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ import pandas as pd
 from herdstat.arrays import Floats
 from herdstat.errors import FitError, require_whole
 from herdstat.model.bootstrap import MOST_DRAWS, in_batches, simulator_of
+from herdstat.model.boundaries import require_converged
 from herdstat.model.core import Core
 from herdstat.model.discrepancies import (
     DISPERSION,
@@ -25,11 +26,11 @@ from herdstat.model.discrepancies import (
 )
 from herdstat.model.estimation import Estimation
 from herdstat.model.frequencies import frequency_table
-from herdstat.model.prediction import require_converged
 from herdstat.model.residuals import quantile_residuals
 from herdstat.model.rows import fitted_rows
-from herdstat.model.simulation import Simulator, generator
+from herdstat.model.simulation import Simulator
 from herdstat.result import Origin, Result, plain
+from herdstat.seeds import generator
 
 LEVEL = 0.05
 _FEWEST = 40  # simulations, with which a two-sided p-value can just fall below the level
@@ -47,7 +48,7 @@ class Test:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Checks(Result):
-    view: ClassVar[str] = "model.checks"
+    view: ClassVar[str] = "checks.checks"
     core: Core
     estimation: Estimation
     tests: tuple[Test, ...]
@@ -94,7 +95,7 @@ def check(
     require_whole("simulations", simulations, _FEWEST, MOST_DRAWS)
     model, outcome = simulator_of(estimation), estimation.sample.outcome.values
     observed = discrepancies(model, outcome, fitted_rows(estimation.sample).predictors(core)[0])
-    answers = in_batches(partial(_simulated_discrepancies, model, seed), simulations, jobs, "Checking")
+    answers = in_batches(partial(_simulated_discrepancies, model, seed), simulations, core.summary.n, jobs, "Checking")
     simulated = np.array([answer for answer in answers if answer is not None])
     if len(simulated) < _FEWEST:
         raise FitError("The group effects of most simulated outcomes could not be found, so no check can be made.")
@@ -103,7 +104,7 @@ def check(
         tests = [_dispersion_test(observed, simulated), _zero_test(core, observed, simulated), *tests]
     failed = simulations - len(simulated)
     notes = (f"{failed} of {simulations} simulations were left out: their effects could not be found.",) * (failed > 0)
-    checked = Origin(f"{origin.call}.check()", seed, origin.notes + notes, origin.inputs)
+    checked = replace(origin, seed=seed, notes=origin.notes + notes)
     return Checks(origin=checked, core=core, estimation=estimation, tests=tuple(tests), simulations=simulations)
 
 

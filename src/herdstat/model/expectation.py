@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from herdstat.arrays import Floats
-from herdstat.engine.quadrature import normal_rule
 from herdstat.families.distributions import expit
+from herdstat.families.normal import normal_rule
 from herdstat.model.core import Core
 from herdstat.model.rows import Rows
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from herdstat.calls import call_text
 from herdstat.data import Data
 from herdstat.data.spelling import as_text
 from herdstat.errors import require_choice, require_flag
@@ -15,7 +16,7 @@ from herdstat.model.intervals import METHODS, find_intervals
 from herdstat.model.result import Fit
 from herdstat.model.sample import read_sample
 from herdstat.model.specification import Specification
-from herdstat.result import Origin, call_text
+from herdstat.result import Origin
 
 
 def fit(
@@ -30,6 +31,7 @@ def fit(
     quadrature: int | None = None,
     reml: bool | None = None,
     interval: str = "wald",
+    draws: int = 999,
     sheet: str | int | None = None,
     seed: int = 0,
     jobs: int | None = None,
@@ -48,6 +50,7 @@ def fit(
         quadrature: Points per random effect; 1 is Laplace. By default as many as matter, where quadrature applies.
         reml: Integrate out the fixed effects. By default only for the Gaussian family.
         interval: wald, profile or bootstrap.
+        draws: Refits for the bootstrap.
         sheet: A workbook's sheet.
         seed: For the bootstrap.
         jobs: Cores for the bootstrap.
@@ -67,9 +70,8 @@ def fit(
     result = fit_of(estimate(read_sample(specification, data, sheet)), data, sheet)
     if interval == "wald" or not result.converged:
         return result
-    found = find_intervals(result.core, result.estimation, interval, 0.95, 999, seed, jobs)
-    call = f"{result.origin.call[:-1]}, interval={interval!r})"
-    origin = replace(result.origin, call=call, seed=seed if interval == "bootstrap" else None)
+    found = find_intervals(result.core, result.estimation, interval, 0.95, draws, seed, jobs)
+    origin = replace(result.origin, call=call_text(fit, locals()), seed=seed if interval == "bootstrap" else None)
     return replace(result, found_intervals=found, origin=origin)
 
 
@@ -77,9 +79,8 @@ def fit_of(estimation: Estimation, data: Data, sheet: str | int | None = None) -
     """`data` and `sheet` are as the user gave them, to name in the call."""
     sample = estimation.sample
     model, path = sample.specification, sample.variables.table.path
-    options = {name: getattr(model, name) for name in ("zero", "trials", "multiplier", "event", "quadrature")}
     reml = None if model.reml == (model.family_name == "gaussian") else model.reml
-    call = call_text("fit", model.formula, data, family=model.family_name, **options, reml=reml, sheet=sheet)
+    call = call_text(fit, vars(model) | {"data": data, "family": model.family_name, "reml": reml, "sheet": sheet})
     origin = Origin(call, notes=sample.variables.notes, inputs=inputs_of(path))
     return Fit(origin=origin, core=core_of(estimation), estimation=estimation)
 

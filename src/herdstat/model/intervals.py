@@ -9,13 +9,14 @@ import pandas as pd
 
 from herdstat.arrays import Floats
 from herdstat.engine.profile import Profile
-from herdstat.errors import require_choice
+from herdstat.errors import require_choice, require_proportion
+from herdstat.families.normal import normal_quantile
 from herdstat.model import tables
 from herdstat.model.bootstrap import Bootstrap, bootstrap
+from herdstat.model.boundaries import require_converged
 from herdstat.model.core import Core
 from herdstat.model.estimates import Estimates, jacobians, natural_vector
 from herdstat.model.estimation import Estimation, estimate
-from herdstat.model.prediction import normal_quantile, require_converged
 
 METHODS = ("wald", "profile", "bootstrap")
 
@@ -48,7 +49,7 @@ def find_intervals(
 ) -> Intervals:
     require_choice("method", method, METHODS)
     require_converged(core, "find intervals")
-    normal_quantile(level)
+    require_proportion("level", level)
     if method == "wald" or estimation is None:
         return Intervals("wald", _reported(core, _wald(core, level)))
     if method == "bootstrap":

@@ -14,8 +14,8 @@ from herdstat.model.design import Block, Part
 from herdstat.model.estimation import Estimation, estimate
 from herdstat.model.identifiability import points_for
 from herdstat.model.sample import Sample
-from herdstat.model.simulation import generator
 from herdstat.result import Origin, Result, plain
+from herdstat.seeds import generator
 
 _CONTAINS = {
     "negbin": {"poisson"},
@@ -28,7 +28,7 @@ _CONTAINS = {
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class LikelihoodRatio(Result):
-    view: ClassVar[str] = "model.likelihood_ratio"
+    view: ClassVar[str] = "nested.likelihood_ratio"
     statistic: float
     df: int
     p: float
@@ -44,7 +44,9 @@ class LikelihoodRatio(Result):
         return plain({name: getattr(self, name) for name in names} | {"notes": self.origin.notes})
 
 
-def likelihood_ratio(first: Sample, second: Sample, draws: int, seed: int, jobs: int | None) -> LikelihoodRatio:
+def likelihood_ratio(
+    first: Sample, second: Sample, call: str, draws: int, seed: int, jobs: int | None
+) -> LikelihoodRatio:
     from scipy.special import chdtrc
 
     require_whole("draws", draws, 19, MOST_DRAWS)
@@ -64,7 +66,9 @@ def likelihood_ratio(first: Sample, second: Sample, draws: int, seed: int, jobs:
     statistic = max(0.0, 2 * (alternative.summary.loglik - null.summary.loglik))
     edges = _boundary_parameters(smaller, larger)
     if edges > 1:
-        simulated = in_batches(partial(_null_statistics, null, alternative, seed), draws, jobs, "Bootstrap")
+        simulated = in_batches(
+            partial(_null_statistics, null, alternative, seed), draws, larger.n_rows, jobs, "Bootstrap"
+        )
         found = np.array([value for value in simulated if value is not None])
         require_enough(draws, len(found))
         p = (1 + np.count_nonzero(found >= statistic - 1e-4)) / (1 + len(found))
@@ -72,7 +76,7 @@ def likelihood_ratio(first: Sample, second: Sample, draws: int, seed: int, jobs:
     else:
         p = np.mean([chdtrc(k, statistic) if k else statistic < 1e-6 for k in range(df - edges, df + 1)])
     path = larger.variables.table.path
-    origin = Origin("fit.lr_test(other)", seed if edges > 1 else None, tuple(notes), inputs_of(path))
+    origin = Origin(call, seed if edges > 1 else None, tuple(notes), inputs_of(path))
     return LikelihoodRatio(
         origin=origin,
         statistic=statistic,

@@ -2,31 +2,20 @@
 
 import math
 from numbers import Real
-from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 
 from herdstat.arrays import Floats
-from herdstat.errors import FitError, HerdstatError, require_proportion
+from herdstat.errors import HerdstatError
 from herdstat.families.distributions import expit
-from herdstat.model.boundaries import boundaries
+from herdstat.families.normal import normal_quantile
+from herdstat.model.boundaries import require_converged
 from herdstat.model.core import Core
 from herdstat.model.expectation import Quantity, above, gradients, linearise, mean_of, zero_of
 from herdstat.model.rows import Rows
 
 _PIECE = 20_000
-
-
-def normal_quantile(level: float) -> float:
-    require_proportion("level", level)
-    return NormalDist().inv_cdf((1 + level) / 2)
-
-
-def require_converged(core: Core, purpose: str) -> None:
-    if not core.summary.converged:
-        cause = " ".join(boundaries(core)) or "Try fewer terms, or a simpler family."
-        raise FitError(f"This fit did not converge, so it cannot be used to {purpose}. {cause}")
 
 
 def predict_rows(core: Core, rows: Rows, exceed: float | None, level: float) -> pd.DataFrame:

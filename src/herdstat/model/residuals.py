@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 
+from herdstat.arrays import evenly_spaced
 from herdstat.model.core import Core
 from herdstat.model.expectation import expected, mean_of
 from herdstat.model.rows import fitted_rows
 from herdstat.model.sample import Sample
-from herdstat.model.simulation import Simulator, generator
+from herdstat.model.simulation import Simulator
+from herdstat.seeds import generator
 
 
 def quantile_residuals(core: Core, sample: Sample, simulations: int, seed: int, most: int) -> pd.DataFrame:
@@ -16,7 +18,7 @@ def quantile_residuals(core: Core, sample: Sample, simulations: int, seed: int, 
     Ties are broken at random, so that the residuals of a right model are uniform from 0 to 1.
     """
     random = generator(seed, 0, 1)
-    chosen = np.linspace(0, sample.n_rows - 1, min(most, sample.n_rows)).round().astype(int)
+    chosen = evenly_spaced(sample.n_rows, most)
     rows, outcome = fitted_rows(sample).take(chosen), sample.outcome.values[chosen]
     simulator = Simulator.of(core.family, core.estimates, rows)
     centre, variance = rows.predictors(core)

@@ -9,19 +9,21 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from herdstat.calls import call_text
 from herdstat.data import Data
 from herdstat.errors import HerdstatError, require_whole
 from herdstat.model import tables
-from herdstat.model.boundaries import boundaries
+from herdstat.model.boundaries import boundaries, require_converged
 from herdstat.model.checks import Checks, check
 from herdstat.model.core import Core
 from herdstat.model.estimation import Estimation
 from herdstat.model.intervals import Intervals, find_intervals
 from herdstat.model.nested import LikelihoodRatio, likelihood_ratio
-from herdstat.model.prediction import predict_rows, require_converged
+from herdstat.model.prediction import predict_rows
 from herdstat.model.rows import fitted_rows, in_input_order, read_rows
-from herdstat.model.simulation import Simulator, generator
+from herdstat.model.simulation import Simulator
 from herdstat.result import Result, plain
+from herdstat.seeds import generator
 
 MOST_SIMULATED_VALUES = 500_000_000
 
@@ -148,7 +150,8 @@ class Fit(Result):
 
     def check(self, *, simulations: int | None = None, seed: int = 0, jobs: int | None = None) -> Checks:
         """Test the dispersion, the zeros and the outliers against data simulated from this fit."""
-        return check(self.core, self.with_rows("be checked"), self.origin, simulations, seed, jobs)
+        origin = replace(self.origin, call=self.origin.call + call_text(Fit.check, locals()))
+        return check(self.core, self.with_rows("be checked"), origin, simulations, seed, jobs)
 
     def checked(self, *, seed: int = 0, jobs: int | None = None) -> "Fit":
         """This fit with its checks, which it then prints. One that has no rows or did not converge stays as it is."""
@@ -165,7 +168,8 @@ class Fit(Result):
         if not isinstance(other, Fit):
             raise HerdstatError("lr_test needs another result of hs.fit.")
         first, second = (fit.with_rows("be tested against another").sample for fit in (self, other))
-        return likelihood_ratio(first, second, draws, seed, jobs)
+        call = self.origin.call + call_text(Fit.lr_test, locals())
+        return likelihood_ratio(first, second, call, draws, seed, jobs)
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write the model as JSON, with its groups' labels and effects but none of the rows."""

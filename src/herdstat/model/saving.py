@@ -11,12 +11,12 @@ import numpy as np
 from herdstat import saved
 from herdstat.arrays import Ints
 from herdstat.formula.variables import Coding
+from herdstat.model.boundaries import require_converged
 from herdstat.model.core import Core
 from herdstat.model.effects import Effects
 from herdstat.model.estimates import Estimates, TermLayout
 from herdstat.model.estimation import Summary
 from herdstat.model.intervals import Intervals
-from herdstat.model.prediction import require_converged
 from herdstat.model.result import Fit
 from herdstat.model.specification import Specification
 from herdstat.result import Origin
@@ -34,7 +34,7 @@ def save_fit(fit: Fit, path: str | PathLike[str]) -> Path:
         "effects": {field.name: getattr(core.effects, field.name) for field in fields(Effects)},
         "description": core.description,
         "intervals": fit.found_intervals and _intervals_payload(fit.found_intervals),
-        "origin": {"call": fit.origin.call, "seed": fit.origin.seed, "notes": fit.origin.notes},
+        "origin": fit.origin.saved(),
     }
     return saved.save(path, "fit", payload, inputs=fit.origin.inputs)
 
@@ -57,9 +57,9 @@ def restore(payload: dict[str, Any]) -> Fit:
         partial(_known, effects),
         partial(_known, description),
     )
-    intervals, origin = payload["intervals"], payload["origin"]
+    intervals = payload["intervals"]
     return Fit(
-        origin=Origin(origin["call"], origin["seed"], tuple(origin["notes"])),
+        origin=Origin.restored(payload["origin"]),
         core=core,
         estimation=None,
         found_intervals=intervals and Intervals(**intervals | {"limits": np.array(intervals["limits"], float)}),

@@ -5,17 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from herdstat.arrays import Floats, Ints
-from herdstat.errors import require_whole
 from herdstat.families.catalogue import Family
 from herdstat.families.distributions import expit
 from herdstat.model.estimates import Estimates
 from herdstat.model.rows import Rows
-
-
-def generator(seed: int, *stream: int) -> np.random.Generator:
-    """Each stream of a seed is independent, so that work can be split in any way."""
-    require_whole("seed", seed, 0, 2**63)
-    return np.random.default_rng([seed, *stream])
 
 
 @dataclass(frozen=True)

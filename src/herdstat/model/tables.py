@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from herdstat.families.normal import normal_quantile
 from herdstat.formula.matrix import INTERCEPT
 from herdstat.model.core import Core
 from herdstat.model.design import PART_NAMES
-from herdstat.model.prediction import normal_quantile
 
 Row = dict[str, Any]
 

@@ -1,17 +1,23 @@
 """A table as the bytes of a CSV or xlsx file, in which text stays text."""
 
+import codecs
+import csv
 import io
 import re
 from datetime import date
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
+from herdstat.data.spelling import as_text
 from herdstat.errors import HerdstatError
 
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
 # What a spreadsheet would run as a formula when it opens a CSV. Signed numbers and lone signs are harmless.
 _FORMULA = re.compile(r"[=@\t\r]|[-+](?![-+]*$|[\d.]+(e[-+]?\d+)?$)")
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
 def table_bytes(frame: pd.DataFrame, suffix: str) -> bytes:
@@ -19,17 +25,30 @@ def table_bytes(frame: pd.DataFrame, suffix: str) -> bytes:
 
 
 def _csv(frame: pd.DataFrame) -> bytes:
-    frame = frame.rename(columns=_as_text)
-    for index, (_, column) in enumerate(frame.items()):
-        if column.dtype.kind == "O" and any(_as_text(cell) is not cell for cell in pd.unique(column.astype(object))):
-            frame.isetitem(index, column.astype(object).map(_as_text))
-    text = frame.to_csv(index=False, lineterminator="\n")
+    """Arrow writes numbers many times as fast as pandas does."""
+    header, content = io.StringIO(), io.BytesIO()
+    csv.writer(header, lineterminator="\n").writerow(map(_as_text, frame.columns))
+    content.write(header.getvalue().encode())
+    columns, texts = [], []
+    for _, column in frame.items():
+        if column.dtype.kind in "iuf":
+            columns.append(pa.array(column, from_pandas=True))
+        else:
+            codes, distinct = pd.factorize(column)
+            labels = list(map(_as_text, distinct))
+            columns.append(pa.array(labels, pa.string()).take(pa.array(codes, mask=codes < 0)))
+            texts += labels
+    # Arrow quotes all text or none.
+    quoting = "needed" if _NEEDS_QUOTES.search("".join(texts)) else "none"
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
+    pyarrow.csv.write_csv(pa.table(columns, list(map(str, range(len(columns))))), content, options)
     # Without a byte-order mark, Excel garbles accents.
-    return text.encode("ascii" if text.isascii() else "utf-8-sig", errors="replace")
+    return content.getvalue() if content.getvalue().isascii() else codecs.BOM_UTF8 + content.getvalue()
 
 
-def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+def _as_text(cell: object) -> str:
+    text = as_text(cell).encode(errors="replace").decode()
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def _xlsx(frame: pd.DataFrame) -> bytes:

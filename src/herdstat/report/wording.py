@@ -19,6 +19,16 @@ def number(value: float | None, digits: int = 3) -> str:
     return f"{value:,.{max(digits - 1 - exponent, 0)}f}" if -4 <= exponent < 9 else scientific
 
 
+def ratio_text(value: float) -> str:
+    """With more digits near 1, where three would hide the effect."""
+    gap = abs(value - 1)
+    return number(value, min(9, 1 - math.floor(math.log10(gap))) if 0 < gap < 0.01 else 3)
+
+
+def ratio_interval(lower: float, upper: float) -> str:
+    return DASH if math.isnan(lower) else f"{ratio_text(lower)} to {ratio_text(upper)}"
+
+
 def p_value(p: float | None) -> str:
     """For a table: <0.001, 0.004, 0.27."""
     if p is None or math.isnan(p):
@@ -43,9 +53,9 @@ def percent(share: float | None, decimals: int = 0) -> str:
     return f"{share:.{decimals}%}"
 
 
-def interval(lower: float | None, upper: float | None, digits: int = 3) -> str:
+def interval(lower: float | None, upper: float | None) -> str:
     """'0.412 to 1.30'."""
-    ends = number(lower, digits), number(upper, digits)
+    ends = number(lower), number(upper)
     return DASH if ends == (DASH, DASH) else " to ".join(ends)
 
 

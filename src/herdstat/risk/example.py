@@ -5,6 +5,7 @@ import pandas as pd
 
 from herdstat.arrays import Floats
 from herdstat.families.distributions import expit
+from herdstat.seeds import generator
 
 HERDS, COWS, HERD_SD = 118, 1678, 1.8**0.5
 _TRUST = 0.6
@@ -38,12 +39,12 @@ def simulated_survey(random: np.random.Generator, effects: Floats, n_cows: int =
 
 
 def simulated_ketosis(seed: int = 0) -> pd.DataFrame:
-    return simulated_survey(np.random.default_rng([seed, 2021, 1]), HERD_SD * _scores(seed))
+    return simulated_survey(generator(seed, 2021, 1), HERD_SD * _scores(seed))
 
 
 def simulated_opinions(seed: int = 0) -> pd.DataFrame:
     """One expert, whose judgement has a correlation of 0.6 with the herd effects, on scales of 2, 3 and 5."""
-    noise = np.random.default_rng([seed, 2021, 2]).standard_normal(HERDS)
+    noise = generator(seed, 2021, 2).standard_normal(HERDS)
     rank = np.argsort(np.argsort(_TRUST * _scores(seed) + np.sqrt(1 - _TRUST**2) * noise))
     herds = [f"H{number + 1:03}" for number in range(HERDS)]
     scales = [
@@ -56,4 +57,4 @@ def simulated_opinions(seed: int = 0) -> pd.DataFrame:
 
 
 def _scores(seed: int) -> Floats:
-    return np.random.default_rng([seed, 2021]).standard_normal(HERDS)
+    return generator(seed, 2021).standard_normal(HERDS)

@@ -1,16 +1,14 @@
 """`hs.fit_risk`."""
 
-from dataclasses import asdict
-
+from herdstat.calls import call_text
 from herdstat.data import Data
 from herdstat.data.spelling import as_text
 from herdstat.errors import FitError, FormulaError
 from herdstat.formula.scaling import orthonormal
 from herdstat.model.identifiability import require_distinct_effects, require_full_rank
 from herdstat.model.sample import Sample, read_sample
-from herdstat.model.simulation import generator
 from herdstat.parallel import require_jobs
-from herdstat.result import Origin, call_text
+from herdstat.result import Origin
 from herdstat.risk.cows import Cows
 from herdstat.risk.development import Survey, learn
 from herdstat.risk.opinions import Opinion, read_opinions
@@ -18,6 +16,7 @@ from herdstat.risk.reading import development_cows
 from herdstat.risk.result import RiskModel
 from herdstat.risk.settings import Settings
 from herdstat.risk.summary import Summary
+from herdstat.seeds import generator
 
 MOST_TERMS = 200
 
@@ -54,6 +53,7 @@ def fit_risk(
         seed: For the sampler.
         jobs: 1 keeps a large fit on one core.
     """
+    call = call_text(fit_risk, locals())
     settings = Settings(
         formula, None if event is None else as_text(event), method, effects, priors, chains, draws, seed
     )
@@ -64,9 +64,6 @@ def fit_risk(
     _require_estimable(sample, cows, settings)
     survey = Survey(variables.table, cows, opinions, variables.index, variables.notes)
     learned = learn(cows, opinions.frame, settings, generator(seed, 0), jobs)
-    defaults = asdict(Settings(formula))
-    options = {name: value for name, value in asdict(settings).items() if value != defaults[name]}
-    call = call_text("fit_risk", formula, data, opinion=opinion, **options, sheet=sheet)
     return RiskModel(
         origin=Origin(call, seed, (*survey.notes, *opinions.notes), survey.inputs),
         settings=settings,

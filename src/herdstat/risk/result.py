@@ -3,11 +3,12 @@
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
+from herdstat.calls import call_text
 from herdstat.data import Data
 from herdstat.errors import FitError, HerdstatError
 from herdstat.files import PathName
@@ -30,7 +31,7 @@ _SUMMARY = ["estimate", "se", "lower", "upper"]
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class RiskModel(Result):
-    view = "risk.model"
+    view: ClassVar[str] = "risk.model"
 
     settings: Settings
     coding: Coding
@@ -45,6 +46,19 @@ class RiskModel(Result):
         return self.learned.parameters.converged
 
     @property
+    def n(self) -> int:
+        return self.summary.n
+
+    @property
+    def n_herds(self) -> int:
+        return self.summary.n_herds
+
+    @property
+    def loglik(self) -> float:
+        """At the maximum of the likelihood, or the mode of the posterior."""
+        return self.learned.parameters.loglik
+
+    @property
     def coefficients(self) -> pd.DataFrame:
         """In log odds, with 95% intervals. For a Bayesian model, the posterior's mean, SD and quantiles."""
         frame = pd.DataFrame(self.learned.parameters.summary[:, :-2].T, columns=_SUMMARY)
@@ -52,7 +66,8 @@ class RiskModel(Result):
         return frame
 
     @property
-    def odds_ratios(self) -> pd.DataFrame:
+    def ratios(self) -> pd.DataFrame:
+        """Odds ratios within a herd."""
         rows = self.coefficients[lambda frame: frame["term"] != INTERCEPT].reset_index(drop=True)
         with np.errstate(over="ignore"):
             ratios = np.exp(rows[["estimate", "lower", "upper"]])
@@ -198,8 +213,10 @@ class RiskModel(Result):
             jobs: Cores for the folds.
         """
         self._require_converged("validate")
-        options = {"scheme": scheme, "folds": folds, "opinion": opinion, "trust": trust, "alarm": alarm, "sheet": sheet}
-        return validate(self, data, **options, least_size=least_size, resamples=resamples, seed=seed, jobs=jobs)  # type: ignore[arg-type]
+        call = call_text(RiskModel.validate, locals())
+        return validate(
+            self, call, data, scheme, folds, opinion, trust, alarm, least_size, resamples, sheet, seed, jobs
+        )
 
     def save(self, path: PathName) -> Path:
         """As JSON, without any animal or herd."""
@@ -215,7 +232,7 @@ class RiskModel(Result):
         found |= {name: getattr(self.summary, name) for name in ("event", "n", "n_herds", "n_cases")}
         names = [
             "coefficients",
-            "odds_ratios",
+            "ratios",
             "variation",
             "herd_sd",
             "herd_variance",
@@ -225,7 +242,7 @@ class RiskModel(Result):
         ]
         found |= {name: getattr(self, name) if self.converged else None for name in names}
         sampling = {"sampler": parameters.sampler, "chains": settings.chains, "draws": parameters.n_draws}
-        more = {"loglik": parameters.loglik, "diagnostics": self.diagnostics, "notes": self.origin.notes}
+        more = {"loglik": self.loglik, "diagnostics": self.diagnostics, "notes": self.origin.notes}
         return plain(found | more | (sampling if parameters.sampler else dict.fromkeys(sampling)))
 
     def _require_converged(self, purpose: str) -> None:

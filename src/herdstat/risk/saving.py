@@ -29,7 +29,7 @@ def save_model(model: RiskModel, path: PathName) -> Path:
         "parameters": asdict(replace(model.learned.parameters, chains=None)),
         "experts": list(map(asdict, model.learned.experts)),
         "yardsticks": asdict(model.yardsticks),
-        "origin": {"call": model.origin.call, "seed": model.origin.seed, "notes": model.origin.notes},
+        "origin": model.origin.saved(),
     }
     return saved.save(path, "risk", payload, inputs=model.origin.inputs)
 
@@ -48,9 +48,8 @@ def restore(payload: dict[str, Any]) -> RiskModel:
     cutoffs = {name: finite_array(values, 3).tolist() for name, values in payload["yardsticks"]["cutoffs"].items()}
     if any(plain_method(learned, name).name not in cutoffs for name in ("mean", "median", "fixed")):
         raise ValueError("some of its cut-offs are missing")
-    origin = payload["origin"]
     return RiskModel(
-        origin=Origin(origin["call"], origin["seed"], tuple(origin["notes"])),
+        origin=Origin.restored(payload["origin"]),
         settings=settings,
         coding=Coding(**payload["coding"]),
         summary=summary,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from herdstat.errors import FormulaError, HerdstatError, require_choice, require_whole
 from herdstat.model.specification import Specification
+from herdstat.seeds import require_seed
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,9 @@ class Settings:
         require_choice("method", self.method, ("bayes", "ml"))
         require_choice("effects", self.effects, ("normal", "skew-normal"))
         require_choice("priors", self.priors, ("weak", "vague"))
-        for option, lowest, highest in (("chains", 2, 16), ("draws", 200, 50_000), ("seed", 0, 2**63)):
-            require_whole(option, getattr(self, option), lowest, highest)
+        require_whole("chains", self.chains, 2, 16)
+        require_whole("draws", self.draws, 200, 50_000)
+        require_seed(self.seed)
         if self.method == "ml" and self.priors != "weak":
             raise HerdstatError("Maximum likelihood has no priors. Leave priors out, or use method='bayes'.")
         formula = self.specification.mean_formula

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
+from herdstat.families.distributions import expit
 from herdstat.risk.cows import Cows
 
 

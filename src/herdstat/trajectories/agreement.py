@@ -19,7 +19,7 @@ _MOST_GROUPS = 1000
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Agreement(Result):
+class ClusterAgreement(Result):
     view: ClassVar[str] = "trajectory_companions.agreement_document"
     names: tuple[str, str]
     """What the rows and the columns are clusters of."""
@@ -44,7 +44,9 @@ class Agreement(Result):
         return plain({**indices, "table": self.counts, "columns": self.groups, "notes": self.origin.notes})
 
 
-def agreement_between(ids: np.ndarray, labels: Ints, by: str, id_column: str, other: Any, origin: Origin) -> Agreement:
+def agreement_between(
+    ids: np.ndarray, labels: Ints, by: str, id_column: str, other: Any, origin: Origin
+) -> ClusterAgreement:
     table, other_id = _as_table(other, ids, id_column)
     position, theirs = herd_positions(table, other_id, ids), table.labels("cluster")
     shared = (position >= 0) & (theirs.codes >= 0)
@@ -61,7 +63,7 @@ def agreement_between(ids: np.ndarray, labels: Ints, by: str, id_column: str, ot
     rand, adjusted_rand = rand_indices(counts)
     other_name = getattr(other, "by", None) if isinstance(other, Result) else None
     inputs = origin.inputs + inputs_of(table.path)
-    return Agreement(
+    return ClusterAgreement(
         origin=Origin(f"{origin.call}.agreement(other)", origin.seed, notes, inputs),
         names=(by, other_name if other_name and other_name != by else "other"),
         groups=tuple(int(name) if name.isdecimal() and name[0] != "0" else name for name in theirs.levels),

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from herdstat.calls import call_text
 from herdstat.data import Data
 from herdstat.data.spelling import as_text
 from herdstat.errors import FitError, HerdstatError, require_choice, require_whole
+from herdstat.files import inputs_of
 from herdstat.parallel import require_jobs
-from herdstat.result import Origin, call_text
+from herdstat.result import Origin
+from herdstat.seeds import generator, require_seed
 from herdstat.trajectories.choice import Choice, Counts, Names, choose, cluster_counts, menu_for, menu_from
 from herdstat.trajectories.clustering import Clustering, Covariates
 from herdstat.trajectories.em.driver import COLLAPSED, CONVERGED, STOPPED
@@ -63,32 +66,36 @@ def cluster(
 ) -> Clustering:
     """Group herds by their course over time.
 
-    >>> hs.cluster(hs.example("antibodies"), id="herd", time="year", value="pp", by="shape", where="age_months > 12")
-
-    Parameters
-    ----------
-    data : rows about animals or herds. Rows of one herd and time are averaged.
-    id, time, value : their columns. For a wide table leave `time` out, and list a column for each time as `value`.
-    by : `trend` (the slope), `magnitude` (the values) or `shape` (the values standardised within each herd).
-    clusters : a number, a range, or None to choose.
-    where : rows to keep, such as `"age > 12"`. Join conditions with `and`.
-    period : `month`, `quarter` or `year`, to bin dates.
-    times : the times of a wide table's columns, if their names do not hold them.
-    event, scores : for labels as values: the one that counts as positive, or all of them from lowest to highest.
-    positive_control, negative_control : turn optical densities into percent positivity. They name the controls'
-        columns; or, with `well` and `plate`, the labels that mark control wells in the column `well`.
-    covariates : columns, or a table of herds, to describe the clusters by.
-    method : `mixture`, or `kmeans` for trend.
-    covariance, distribution, means : models to try, by default all: EEI to VVA; `normal`, `t`; `free`, `linear`.
-    gaps : `observed` uses the likelihood of the visits made, and `impute` fills missed ones with random values.
-    starts : how many starts EM gets. By default from 24 to 400, the more the smaller the search.
-    resamples : bootstrap refits that measure each cluster's stability.
+    Args:
+        data: A pandas or polars frame, or the path of a file. Rows of one herd and time are averaged.
+        id: The column of herds.
+        time: The column of times or dates. Leave it out for a wide table.
+        value: The column of results; for a wide table, a list with one column for each time.
+        by: trend (the slope), magnitude (the values) or shape (the values standardised within each herd).
+        clusters: A number, a range, or None to choose.
+        where: Rows to keep, such as `"age > 12"`. Join conditions with `and`.
+        period: month, quarter or year, to bin dates.
+        times: The times of a wide table's columns, if their names do not hold them.
+        event: For labels as values, the one that counts as positive.
+        scores: For ordered labels as values, all of them from lowest to highest.
+        positive_control: Turns optical densities into percent positivity. It names the control's column; or, with
+            `well`, the label that marks its wells.
+        negative_control: Likewise, if there is one.
+        well: The column that marks control wells.
+        plate: The column of plates, with `well`.
+        covariates: Columns, or a table of herds, to describe the clusters by.
+        method: mixture, or kmeans for trend.
+        covariance: Some of EEI, EEA, EVI, VEI, VEA, VVI, EVA and VVA. By default all.
+        distribution: normal or t. By default both.
+        means: free or linear. By default both.
+        gaps: observed uses the likelihood of the visits made, and impute fills missed ones with random values.
+        starts: How many starts EM gets. By default from 24 to 400, the more the smaller the search.
+        resamples: Bootstrap refits that measure each cluster's stability.
+        sheet: A workbook's sheet.
+        seed: For the starts, the test against one cluster and the resamples.
+        jobs: Cores to use.
     """
-    defaults = cluster.__kwdefaults__ or {}
-    given = {name: item for name, item in locals().items() if name in defaults and name != "jobs"}
-    changed = {name: item for name, item in given.items() if repr(item) != repr(defaults[name])}
-    call = call_text("cluster", data, id=id, time=time, value=value, by=by, clusters=clusters, **changed)
-
+    call = call_text(cluster, locals())
     _require_options(by, method, gaps, starts, resamples, seed, jobs)
     counts, menu = cluster_counts(clusters), menu_from(covariance, distribution, means)
     recipe = Recipe(
@@ -109,7 +116,7 @@ def cluster(
     screened = screen(reading.courses, by)
     values = screened.courses.values
     if gaps == "impute":
-        values = imputed(values, np.random.default_rng([seed, 6]))
+        values = imputed(values, generator(seed, 6))
     space = space_for(by, screened.courses.times.positions, values)
     herds = space.herds(values)
     if by == "trend" and np.isnan(values).any():
@@ -121,10 +128,9 @@ def cluster(
     notes = [*reading.notes, *screened.notes]
     if counts and counts != menu.clusters:
         notes.append(f"{len(herds):,} herds are too few for more than {menu.clusters[-1]} clusters.")
-    inputs = (reading.table.path,) if reading.table.path else ()
     jacobian = space.log_jacobian(herds)
     result = Clustering(
-        origin=Origin(call, seed, tuple(notes), inputs),
+        origin=Origin(call, seed, tuple(notes), inputs_of(reading.table.path)),
         method=method,
         gaps=gaps,
         loglik=mixture.loglik + jacobian,
@@ -156,7 +162,7 @@ def _require_options(
     require_choice("gaps", gaps, ("observed", "impute"))
     require_whole("starts", 1 if starts is None else starts, 1, 2000)
     require_whole("resamples", resamples, 0, 10_000)
-    require_whole("seed", seed, 0, 2**63 - 1)
+    require_seed(seed)
     require_jobs(jobs)
     if method == "kmeans" and by != "trend":
         raise HerdstatError("k-means clusters slopes, so it goes with by='trend'. Leave method out for a mixture.")
@@ -168,7 +174,7 @@ def _fit(herds: Herds, menu: Menu, method: str, starts: int, seed: int, jobs: in
     # k-means has no rule for the number of clusters, so it borrows the mixture's.
     guide = choose(herds, menu, starts, seed, jobs) if len(menu.clusters) > 1 else None
     count = guide.mixture.model.clusters if guide else menu.clusters[0]
-    mixture = fit_kmeans(herds, count, starts, np.random.default_rng([seed, 7]))
+    mixture = fit_kmeans(herds, count, starts, generator(seed, 7))
     if mixture.collapsed:
         raise FitError(f"There are fewer than {count} different slopes. Ask for fewer clusters.")
     return replace(guide, mixture=mixture) if guide else Choice(mixture, [Tried(mixture, math.nan)])

@@ -12,12 +12,12 @@ from herdstat.data import Data, read_table
 from herdstat.errors import HerdstatError
 from herdstat.files import PathName
 from herdstat.result import Result, plain
-from herdstat.trajectories.agreement import Agreement, agreement_between
+from herdstat.trajectories.agreement import ClusterAgreement, agreement_between
 from herdstat.trajectories.evidence import Evidence
 from herdstat.trajectories.herd import HerdVisits, visits_of
 from herdstat.trajectories.mixture import Mixture
 from herdstat.trajectories.placing import place_new
-from herdstat.trajectories.profile import Profile, profile_of
+from herdstat.trajectories.profile import ClusterProfile, profile_of
 from herdstat.trajectories.reading.courses import Courses, Reading, read_courses
 from herdstat.trajectories.reading.recipe import Recipe
 from herdstat.trajectories.slopes import fit_lines
@@ -32,7 +32,7 @@ Covariates: TypeAlias = Data | pd.Series | list[str] | tuple[str, ...]
 class Clustering(Result):
     """Clusters count from 1: from the lowest level up, or for trend and shape from the lowest slope up."""
 
-    view: ClassVar[str] = "trajectories.document"
+    view: ClassVar[str] = "trajectories.clustering"
     method: str
     gaps: str
     loglik: float
@@ -50,7 +50,7 @@ class Clustering(Result):
     surplus: Surplus | None
     """The model with a lower BIC, where its further clusters only cut up real ones."""
     stability: Stability | None
-    covariates: Profile | None = None
+    covariates: ClusterProfile | None = None
     """The profile that was asked for in the call."""
     reading: Reading | None = None
     """The rows behind the courses. They are neither saved nor pickled."""
@@ -65,6 +65,10 @@ class Clustering(Result):
     @property
     def n_clusters(self) -> int:
         return self.mixture.model.clusters
+
+    @property
+    def n_herds(self) -> int:
+        return len(self.courses)
 
     @property
     def converged(self) -> bool:
@@ -140,10 +144,12 @@ class Clustering(Result):
 
         If a herd cannot be placed its cluster is missing, and a column `reason` says why.
         """
-        courses = read_courses(new, self.recipe, sheet).courses
-        return place_new(courses, self.space, self.mixture, self.courses.times, self.all_times)
+        reading = read_courses(new, self.recipe, sheet)
+        frame = place_new(reading.courses, self.space, self.mixture, self.courses.times, self.all_times)
+        frame.attrs["notes"] = list(reading.notes)
+        return frame
 
-    def profile(self, covariates: Covariates, *, sheet: str | int | None = None) -> Profile:
+    def profile(self, covariates: Covariates, *, sheet: str | int | None = None) -> ClusterProfile:
         """The clusters against covariates: names of columns in the data, a table of herds, or a Series by herd."""
         if isinstance(covariates, pd.Series):
             covariates = covariates.rename_axis(self.recipe.id).reset_index(name=covariates.name or "covariate")
@@ -158,7 +164,7 @@ class Clustering(Result):
             id_column = "id" if "id" in table and self.recipe.id not in table else self.recipe.id
         return profile_of(self.courses.ids, self.labels, table, id_column, names, self.origin)
 
-    def agreement(self, other: Any) -> Agreement:
+    def agreement(self, other: Any) -> ClusterAgreement:
         """Compare with another result, a table with `id` and `cluster`, or a dict or Series from herd to cluster."""
         return agreement_between(self.courses.ids, self.labels, self.by, self.recipe.id, other, self.origin)
 
@@ -180,7 +186,7 @@ class Clustering(Result):
                 "by": self.by,
                 "method": self.method,
                 "n_clusters": self.n_clusters,
-                "n_herds": len(self.courses),
+                "n_herds": self.n_herds,
                 "times": self.courses.times.labels,
                 "model": {**described, "df": self.mixture.df},
                 "loglik": self.loglik,

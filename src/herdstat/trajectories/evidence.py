@@ -7,6 +7,7 @@ import numpy as np
 
 from herdstat.arrays import Floats
 from herdstat.parallel import parallel_map
+from herdstat.seeds import generator
 from herdstat.trajectories.mixture import best_of, one_cluster, run_em
 from herdstat.trajectories.models import Menu, Model
 from herdstat.trajectories.one_shape import fit_one_shape
@@ -46,7 +47,7 @@ def weigh_evidence(herds: Herds, menu: Menu, proposed: int, seed: int, jobs: int
     most = MOST_HERDS if herds.relative_sds is None else MOST_UNEVEN_SLOPES
     if len(herds) > most and not herds.geometry.is_shape:
         return None
-    random = np.random.default_rng([seed, 2])
+    random = generator(seed, 2)
     herds = herds.at_most(most, random)
     single = one_cluster(herds)
     if single.collapsed:
@@ -69,7 +70,7 @@ def weigh_evidence(herds: Herds, menu: Menu, proposed: int, seed: int, jobs: int
 
 
 def _simulated_gain(herds: Herds, menu: Menu, mean: Floats, spread: Floats, seed: int, simulation: int) -> float:
-    random = np.random.default_rng([seed, 3, simulation])
+    random = generator(seed, 3, simulation)
     deviations = random.standard_normal((len(herds), len(mean))) @ spread
     if herds.relative_sds is not None:
         deviations *= herds.relative_sds[:, None]

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from herdstat.seeds import generator
+
 _YEARS = np.arange(2007, 2011)
 # Herds; mean percent positivity by year; chances of vaccinating, of a persistently infected animal, of being dairy.
 _KINDS = [
@@ -20,7 +22,7 @@ def simulated_antibodies(seed: int = 0) -> pd.DataFrame:
     The herds are of four kinds: high, medium, rising and falling. Four joined a year late. Calves of up to 12 months
     carry their dams' antibodies, and should be left out.
     """
-    random = np.random.default_rng(seed)
+    random = generator(seed)
     kinds = random.permutation(np.repeat(np.arange(len(_KINDS)), [kind[0] for kind in _KINDS]))
     late = random.choice(len(kinds), _LATE_HERDS, replace=False)
     visits = []

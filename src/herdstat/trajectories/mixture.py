@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from herdstat.arrays import Floats, Ints
-from herdstat.trajectories.em.driver import COLLAPSED, CONVERGED, climb
+from herdstat.trajectories.em.driver import COLLAPSED, CONVERGED, iterate
 from herdstat.trajectories.em.expectation import place
 from herdstat.trajectories.em.layout import FIRST_DF, LOG_DF, LOG_WEIGHT, MEAN, Constraints, row_length, workspace
 from herdstat.trajectories.models import Model
@@ -102,7 +102,7 @@ def run_em(
     totals, scratch = workspace(herds.sample, model.clusters)
     history, traces = np.empty((3, *starts.shape[1:])), np.empty((count, steps))
     outcomes = np.empty((count, 2), np.int64)
-    climb(
+    iterate(
         herds.sample,
         constraints,
         starts,

@@ -12,6 +12,7 @@ from herdstat.data import Table
 from herdstat.errors import DataError
 from herdstat.files import inputs_of
 from herdstat.result import Origin, Result, plain
+from herdstat.seeds import generator
 from herdstat.trajectories.covariates import Covariate, UnsuitableCovariate, herd_positions, summarise
 from herdstat.trajectories.crossing import cross_counts
 
@@ -20,7 +21,7 @@ _MOST_HERDS_PERMUTED = 1000
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Profile(Result):
+class ClusterProfile(Result):
     view: ClassVar[str] = "trajectory_companions.profile_document"
     rows: tuple[tuple[Any, ...], ...]
 
@@ -36,7 +37,7 @@ class Profile(Result):
 
 def profile_of(
     ids: np.ndarray, labels: Ints, table: Table, id_column: str, names: Sequence[str] | None, origin: Origin
-) -> Profile:
+) -> ClusterProfile:
     """Without `names`, every column that can describe a herd."""
     position = herd_positions(table, id_column, ids)
     used = np.flatnonzero(position >= 0)
@@ -53,12 +54,14 @@ def profile_of(
             continue
         unknown = int(np.isnan(covariate.values).sum())
         notes += [covariate.note, f"'{name}' is unknown for {unknown:,} of {len(ids):,} herds." * bool(unknown)]
-        rows += _rows(covariate, labels, np.random.default_rng([origin.seed or 0, 5]))
+        rows += _rows(covariate, labels, generator(origin.seed or 0, 5))
     if not rows:
         raise DataError(f"There are no covariates in {table.source}, beside '{id_column}'.")
     call = f"{origin.call}.profile({list(names) if names else 'covariates'})"
     inputs = origin.inputs + inputs_of(table.path)
-    return Profile(origin=Origin(call, origin.seed, (*table.notes, *filter(None, notes)), inputs), rows=tuple(rows))
+    return ClusterProfile(
+        origin=Origin(call, origin.seed, (*table.notes, *filter(None, notes)), inputs), rows=tuple(rows)
+    )
 
 
 def _rows(covariate: Covariate, labels: Ints, random: np.random.Generator) -> list[tuple[Any, ...]]:

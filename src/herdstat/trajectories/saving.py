@@ -30,7 +30,7 @@ def save_clustering(result: Clustering, path: PathName) -> Path:
     mixture = result.mixture
     payload = {
         **{name: getattr(result, name) for name in ("method", "gaps", "loglik", "all_times", "posterior")},
-        "origin": {"call": result.origin.call, "seed": result.origin.seed, "notes": result.origin.notes},
+        "origin": result.origin.saved(),
         "recipe": asdict(result.recipe),
         "courses": asdict(result.courses),
         "space": {name: getattr(result.space, name) for name in ("by", "centre", "scale", "blur")},
@@ -59,7 +59,7 @@ def restore(payload: Mapping[str, Any]) -> Clustering:
     parameters = _finite(payload["parameters"], model.clusters, row_length(space.geometry.dim))
     trace = _finite(payload["trace"], -1)
     return Clustering(
-        origin=Origin(**_with_tuples(payload["origin"])),
+        origin=Origin.restored(payload["origin"]),
         method=str(payload["method"]),
         gaps=str(payload["gaps"]),
         loglik=float(payload["loglik"]),

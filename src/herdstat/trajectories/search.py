@@ -9,6 +9,7 @@ import numpy as np
 
 from herdstat.arrays import Ints
 from herdstat.parallel import parallel_map
+from herdstat.seeds import generator
 from herdstat.trajectories.em.driver import COLLAPSED
 from herdstat.trajectories.mixture import Mixture, best_of, run_em
 from herdstat.trajectories.models import Menu, Model
@@ -48,7 +49,7 @@ def default_starts(menu: Menu, herds: Herds) -> int:
 
 def search(herds: Herds, menu: Menu, starts: int, seed: int, jobs: int | None) -> list[Tried]:
     """Every model's best fit, from the lowest BIC to the highest. Those that collapsed come last."""
-    few = herds.at_most(SEARCH_HERDS, np.random.default_rng([seed, 0]))
+    few = herds.at_most(SEARCH_HERDS, generator(seed, 0))
     fit = partial(_fit_models, few, menu, starts, seed)
     by_size = parallel_map(fit, menu.clusters, jobs=jobs, label="Fitting models", threads=True)
     mixtures = [mixture for group in by_size for mixture in group]
@@ -81,7 +82,7 @@ def _ranked(mixtures: list[Mixture]) -> list[Mixture]:
 
 def _fit_models(herds: Herds, menu: Menu, starts: int, seed: int, clusters: int) -> list[Mixture]:
     """The models with this many clusters. Each also starts from the earlier ones, which lends it their optima."""
-    random = np.random.default_rng([seed, 1, clusters])
+    random = generator(seed, 1, clusters)
     partitions = starting_partitions(herds, clusters, starts, random)
     some, hardly_any = partitions[::6].copy(), partitions[:: max(1, len(partitions) // 4)].copy()
     variants = list(product(menu.distributions, menu.means))

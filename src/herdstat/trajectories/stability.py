@@ -7,6 +7,7 @@ import numpy as np
 
 from herdstat.arrays import Floats, Ints
 from herdstat.parallel import parallel_map
+from herdstat.seeds import generator
 from herdstat.trajectories.crossing import cross_counts
 from herdstat.trajectories.mixture import Mixture
 from herdstat.trajectories.sample import Herds
@@ -43,7 +44,7 @@ def resampled_stability(
 def _refit(
     herds: Herds, mixture: Mixture, labels: Ints, method: str, seed: int, resample: int
 ) -> tuple[Floats, bool, bool]:
-    random, clusters = np.random.default_rng([seed, 4, resample]), mixture.model.clusters
+    random, clusters = generator(seed, 4, resample), mixture.model.clusters
     drawn = herds.take(random.integers(len(herds), size=min(len(herds), SEARCH_HERDS)))
     retried = False
     if method == "kmeans":

@@ -9,7 +9,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from herdstat.report.style import GREY, PALETTE, legend
 from herdstat.report.views.agreement import model_label
-from herdstat.report.views.agreement_study import over_label, surface_axes, truth_label
+from herdstat.report.views.agreement_study import surface_axes, truth_label
+from herdstat.report.views.plan import over_label
 
 if TYPE_CHECKING:
     from herdstat.agreement.plan import Plan

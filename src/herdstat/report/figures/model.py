@@ -10,10 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from herdstat.arrays import evenly_spaced
 from herdstat.model.frequencies import frequency_table
 from herdstat.model.residuals import quantile_residuals
 from herdstat.report.style import GREY, INK, LIGHT, PALETTE
-from herdstat.report.views.model import bin_label
+from herdstat.report.views.checks import bin_label
 
 if TYPE_CHECKING:
     from herdstat.model.checks import Checks
@@ -40,18 +41,23 @@ def forest(figure: Figure, result: "Fit") -> None:
     heights = [min(len(table), most) + 1 for _, table in kinds]
     panels = figure.subplots(len(kinds), squeeze=False, height_ratios=heights)[:, 0]
     for axes, (kind, table), colour in zip(panels, kinds, PALETTE, strict=False):
-        shown, places = table.head(most), np.arange(min(len(table), most))
-        axes.axvline(float(as_ratios), color=GREY, linewidth=0.8)
-        axes.hlines(places, shown["lower"], shown["upper"], color=colour)
-        axes.plot(shown["ratio"], places, "o", color=colour)
-        axes.set_yticks(places, shown["term"].tolist())
-        axes.set_ylim(len(shown) - 0.4, -0.6)
-        axes.set_xlabel(kind.capitalize() + f" (first {most} of {len(table)} terms)" * (len(table) > most))
-        if as_ratios:
-            ratio_axis(axes)
+        label = kind.capitalize() + f" (first {most} of {len(table)} terms)" * (len(table) > most)
+        forest_panel(axes, table.head(most), label, colour, as_ratios)
 
 
-def ratio_axis(axes: Axes) -> None:
+def forest_panel(axes: Axes, rows: pd.DataFrame, label: str, colour: str, as_ratios: bool) -> None:
+    """A point and its interval for each term."""
+    places = np.arange(len(rows))
+    axes.axvline(float(as_ratios), color=GREY, linewidth=0.8)
+    axes.hlines(places, rows["lower"], rows["upper"], color=colour)
+    axes.plot(rows["ratio"], places, "o", color=colour)
+    axes.set_yticks(places, rows["term"].tolist())
+    axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel=label)
+    if as_ratios:
+        _ratio_axis(axes)
+
+
+def _ratio_axis(axes: Axes) -> None:
     axes.set_xscale("log")
     low, high = axes.get_xlim()
     decades = math.log10(high / low)
@@ -68,7 +74,7 @@ def effects(figure: Figure, result: "Fit") -> None:
         figure.subplots(len(groups), squeeze=False)[:, 0], groups, strict=True
     ):
         ranked = table.sort_values("effect").assign(rank=np.arange(1, len(table) + 1))
-        shown = _evenly(ranked, _MOST_POINTS // 6)
+        shown = ranked.iloc[evenly_spaced(len(ranked), _MOST_POINTS // 6)]
         axes.axhline(0, color=GREY, linewidth=0.8)
         axes.vlines(shown["rank"], shown["lower"], shown["upper"], color=PALETTE[5], linewidth=1)
         axes.plot(shown["rank"], shown["effect"], "o", color=PALETTE[0], markersize=4 if len(shown) < 80 else 2)
@@ -78,10 +84,6 @@ def effects(figure: Figure, result: "Fit") -> None:
         scale = {"gaussian": "", "binomial": " (log odds)"}.get(result.family, " (log rate)")
         scale = " (log odds of a zero)" if part == "zero" else scale
         axes.set_ylabel(("Effect" if term == "(Intercept)" else f"Slope of {term}") + scale)
-
-
-def _evenly(table: pd.DataFrame, most: int) -> pd.DataFrame:
-    return table.iloc[np.linspace(0, len(table) - 1, min(most, len(table))).round().astype(int)]
 
 
 def rootograms(figure: Figure, models: Sequence["Fit | Checks"]) -> None:

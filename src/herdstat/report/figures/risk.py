@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from herdstat.arrays import Floats
-from herdstat.report.figures.model import ratio_axis
+from herdstat.arrays import Floats, evenly_spaced
+from herdstat.report.figures.model import forest_panel
 from herdstat.report.style import GREY, INK, LIGHT, PALETTE, legend
 from herdstat.report.views.risk import MOST_TRACES
 from herdstat.risk.validation import measures
@@ -21,17 +21,11 @@ _MOST_TERMS, _MOST_POINTS, _MOST_SCALES = 45, 500, 4
 
 
 def ratios(figure: Figure, result: "RiskModel") -> None:
-    rows = result.odds_ratios.query("lower > 1e-100 and upper < 1e100").head(_MOST_TERMS)
+    rows = result.ratios.query("lower > 1e-100 and upper < 1e100").head(_MOST_TERMS)
     if rows.empty:
         figure.text(0.5, 0.5, "The model has no odds ratio to show.", ha="center")
         return
-    axes, places = figure.subplots(), np.arange(len(rows))
-    axes.axvline(1, color=GREY, linewidth=0.8)
-    axes.hlines(places, rows["lower"], rows["upper"], color=PALETTE[0])
-    axes.plot(rows["ratio"], places, "o")
-    axes.set_yticks(places, rows["term"].tolist())
-    axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel="Odds ratio, per unit or against the reference level")
-    ratio_axis(axes)
+    forest_panel(figure.subplots(), rows, "Odds ratio, per unit or against the reference level", PALETTE[0], True)
 
 
 def traces(figure: Figure, result: "RiskModel") -> None:
@@ -39,7 +33,7 @@ def traces(figure: Figure, result: "RiskModel") -> None:
     assert chains is not None
     worst = np.sort(np.argsort(result.diagnostics["ess_bulk"].to_numpy())[:MOST_TRACES])
     panels = figure.subplots((len(worst) + 1) // 2, 2, squeeze=False).ravel()
-    draws = np.arange(0, chains.shape[1], max(1, chains.shape[1] // _MOST_POINTS))
+    draws = evenly_spaced(chains.shape[1], _MOST_POINTS)
     for axes, place in zip(panels, worst, strict=False):
         axes.plot(draws + 1, chains[:, draws, place].T, linewidth=0.4, alpha=0.7)
         axes.set_title(names[place])
@@ -63,7 +57,7 @@ def roc(figure: Figure, result: "Validation") -> None:
     axes.plot([0, 1], [0, 1], color=LIGHT)
     for name, risk, style in _curves(result):
         _, sensitivity, specificity = measures.roc(risk, result.found.cows.outcome)
-        shown = np.linspace(0, len(sensitivity) - 1, min(len(sensitivity), 2 * _MOST_POINTS)).astype(int)
+        shown = evenly_spaced(len(sensitivity), 2 * _MOST_POINTS)
         (lines[name],) = axes.plot(np.append(1, 1 - specificity[shown]), np.append(1, sensitivity[shown]), **style)
     axes.set(xlabel="1 − specificity", ylabel="Sensitivity", aspect="equal")
     legend(axes, lines.values(), lines, loc="lower right")
@@ -87,7 +81,7 @@ def experts(figure: Figure, result: "Validation") -> None:
     scales = list(result.opinions.groupby(["expert", "levels"]))[:_MOST_SCALES]
     panels = figure.subplots(1, len(scales), squeeze=False, sharey=True)[0]
     for axes, ((name, levels), rows) in zip(panels, scales, strict=True):
-        shown = rows.iloc[:: max(1, len(rows) // _MOST_POINTS)]
+        shown = rows.iloc[evenly_spaced(len(rows), _MOST_POINTS)]
         spread = (np.arange(len(shown)) * 0.618 % 1 - 0.5) / 2
         axes.plot(shown["level"] + spread, shown["prevalence"], "o", markersize=3, alpha=0.5)
         totals = rows.groupby("level")[["cases", "animals"]].sum()

@@ -12,20 +12,20 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from herdstat.arrays import Floats
+from herdstat.arrays import Floats, evenly_spaced
 from herdstat.report.style import GREY, INK, LIGHT, PALETTE, legend
+from herdstat.report.views.trajectories import MOST_LINES
 from herdstat.report.wording import plural
 from herdstat.trajectories.sample import standardised
 from herdstat.trajectories.slopes import fit_lines
 
 if TYPE_CHECKING:
-    from herdstat.trajectories.agreement import Agreement
+    from herdstat.trajectories.agreement import ClusterAgreement
     from herdstat.trajectories.clustering import Clustering
     from herdstat.trajectories.herd import HerdVisits
-    from herdstat.trajectories.profile import Profile
+    from herdstat.trajectories.profile import ClusterProfile
     from herdstat.trajectories.reading.times import Times
 
-MOST_LINES = 150
 _MOST_TICKS = 6
 _MARKERS = "osD^vPX*"
 
@@ -122,7 +122,7 @@ def boxplots(figure: Figure, herds: Sequence["HerdVisits"]) -> None:
         legend(figure, patches, states, title=herds[0].colour, loc="outside right upper")
 
 
-def profile(figure: Figure, result: "Profile") -> None:
+def profile(figure: Figure, result: "ClusterProfile") -> None:
     """A panel for each covariate: the shares of its levels, or its mean and SD, by cluster."""
     covariates = list(result.table.groupby("covariate", sort=False))[:9]
     for (name, rows), axes in zip(covariates, _panels(figure, len(covariates), shared=False), strict=True):
@@ -143,7 +143,7 @@ def profile(figure: Figure, result: "Profile") -> None:
     figure.supxlabel("cluster")
 
 
-def cross_table(figure: Figure, result: "Agreement") -> None:
+def cross_table(figure: Figure, result: "ClusterAgreement") -> None:
     counts, axes = np.array(result.counts)[:, :30], figure.subplots()
     axes.imshow(counts, cmap="Blues", vmin=0, aspect="auto")
     for (row, column), count in np.ndenumerate(counts):
@@ -167,7 +167,7 @@ def _panels(figure: Figure, count: int, shared: bool = True) -> list[Axes]:
 
 
 def _spread_out(indices: np.ndarray, most: int = MOST_LINES) -> np.ndarray:
-    return indices[:: max(1, math.ceil(len(indices) / most))]
+    return indices[evenly_spaced(len(indices), most)]
 
 
 def _time_ticks(axes: Axes, times: "Times") -> None:

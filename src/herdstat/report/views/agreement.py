@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from herdstat.report.document import Document, Plot, Table, drawn
-from herdstat.report.views import model
+from herdstat.report.views import checks, model
 from herdstat.report.views.model_words import model_methods, model_notes, rows_and_groups
 from herdstat.report.wording import DASH, listed, number, percent
 
@@ -38,7 +38,7 @@ def icc(result: "Agreement") -> Document:
             *model.variance_tables(fit) * bool(fit.found_intervals),
         ],
         plots=[*plots, *model.model_plots(fit)],
-        checks=model.verdicts(result.checks),
+        checks=checks.verdicts(result.checks),
         notes=[*_unit(result), *fit.boundaries, *model_notes(fit.core, result.pairing.differ)],
         methods=_methods(result, name),
     )
@@ -135,4 +135,4 @@ def _methods(result: "Agreement", name: str) -> str:
     if result.interval:
         kind = "profile-likelihood" if result.interval == "profile" else "parametric bootstrap percentile"
         text += f" Its interval is a {100 * result.level:g}% {kind} interval."
-    return text + model.CHECK_METHODS
+    return text + checks.CHECK_METHODS

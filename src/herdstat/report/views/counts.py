@@ -4,7 +4,7 @@ import pandas as pd
 
 from herdstat.counts.compare import CRITERIA, Comparison
 from herdstat.report.document import Document, Plot, Table, drawn
-from herdstat.report.views import model
+from herdstat.report.views import checks, model
 from herdstat.report.views.model_words import model_methods, model_notes, rows_and_groups
 from herdstat.report.wording import listed, percent
 
@@ -17,7 +17,7 @@ def comparison(result: Comparison) -> Document:
     failures = [f"The {family} model failed and is not ranked: {reason}" for family, reason in result.failures]
     at_boundary = [fit.family for fit in result.ranked[1:] if fit.boundaries]
     edges = [f"Some estimates of {listed(at_boundary)} are at a boundary; fit one alone to see which."]
-    rootograms = Plot("rootograms", model.ROOTOGRAM, drawn("model.rootograms", result.ranked), (7.0, 7.0))
+    rootograms = Plot("rootograms", checks.ROOTOGRAM, drawn("model.rootograms", result.ranked), (7.0, 7.0))
     return Document(
         f"Count models of {best.core.specification.outcome_name}",
         [_choice(result), model.findings(best)],
@@ -28,11 +28,11 @@ def comparison(result: Comparison) -> Document:
             *model.variance_tables(best),
         ],
         plots=[rootograms, *(plot for plot in model.model_plots(best) if plot.name != "rootogram")],
-        checks=model.verdicts(best.checks),
+        checks=checks.verdicts(best.checks),
         notes=[*failures, *best.boundaries, *edges * bool(at_boundary), *model_notes(best.core)],
         methods="Poisson and negative binomial models, each plain, zero-inflated and with a hurdle, were fitted to the "
         f"same rows and ranked by {name} (Chipeta et al. 2014, BMC Research Notes 7:856). The best was as follows. "
-        f"{model_methods(best.core)} {model.interval_methods(best)}" + model.CHECK_METHODS * bool(best.checks),
+        f"{model_methods(best.core)} {model.interval_methods(best)}" + checks.CHECK_METHODS * bool(best.checks),
     )
 
 

@@ -1,17 +1,15 @@
-"""A fitted model, its checks and its tests in words, tables and figures."""
+"""A fitted model in words, tables and figures."""
 
-import math
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from herdstat.report.document import Document, Plot, Table, Verdict, drawn
+from herdstat.report.document import Document, Plot, Table, drawn
+from herdstat.report.views.checks import CHECK_METHODS, check_plots, verdicts
 from herdstat.report.views.model_words import integration, model_methods, model_notes, rows_and_groups
-from herdstat.report.wording import DASH, interval, listed, number, p_phrase, p_value
+from herdstat.report.wording import interval, listed, number, p_value, ratio_interval, ratio_text
 
 if TYPE_CHECKING:
-    from herdstat.model.checks import Checks
-    from herdstat.model.nested import LikelihoodRatio
     from herdstat.model.result import Fit
 
 _RATIO_TABLES = {
@@ -26,10 +24,6 @@ _RATIO_TABLES = {
     "ratio of overall means": ("Ratios of overall means", "Both parts together, averaged over the rows and groups."),
 }
 _INTERVAL_NAMES = {"wald": "Wald", "profile": "profile-likelihood", "bootstrap": "parametric bootstrap percentile"}
-CHECK_METHODS = (
-    " Fit was checked by comparing the dispersion of Pearson residuals, the number of zeros and the outliers with "
-    "those of outcomes simulated from the fitted model, at the 5% level."
-)
 
 
 def fit(result: "Fit") -> Document:
@@ -92,22 +86,13 @@ def findings(result: "Fit") -> str:
     return f"{lead} with its 95% interval: {listed(described, most=6)}."
 
 
-def ratio_text(value: float) -> str:
-    """With more digits near 1, where three would hide the effect."""
-    gap = abs(value - 1)
-    return number(value, min(9, 1 - math.floor(math.log10(gap))) if 0 < gap < 0.01 else 3)
-
-
 def ratio_tables(result: "Fit") -> list[Table]:
     ratios, tables = result.ratios, []
     for kind, (title, note) in _RATIO_TABLES.items():
         rows = ratios[ratios["kind"] == kind]
         if not len(rows) or (kind.endswith("zero") and result.core.summary.no_extra_zeros):
             continue
-        limits = [
-            DASH if math.isnan(lower) else f"{ratio_text(lower)} to {ratio_text(upper)}"
-            for lower, upper in zip(rows["lower"], rows["upper"], strict=True)
-        ]
+        limits = list(map(ratio_interval, rows["lower"], rows["upper"]))
         frame = pd.DataFrame({"Term": rows["term"], "Ratio": rows["ratio"], "95% interval": limits, "p": rows["p"]})
         tables.append(Table(title, frame, {"Ratio": ratio_text, "p": p_value}, note))
     return tables
@@ -159,85 +144,5 @@ def model_plots(result: "Fit") -> list[Plot]:
         caption = "Each group's own effect, ranked, with a 95% interval. Zero is the typical group."
         plots.append(Plot("effects", caption, drawn("model.effects", result), (7.0, 0.6 + 2.4 * panels)))
     if result.estimation:
-        plots += _check_plots(result)
+        plots += check_plots(result)
     return plots or [forest]
-
-
-def _check_plots(subject: "Fit | Checks") -> list[Plot]:
-    return [
-        Plot("rootogram", ROOTOGRAM, drawn("model.rootograms", [subject]), (7.0, 3.6)),
-        Plot(
-            "residuals",
-            "Each row's place among outcomes simulated for it. If the model fits, the points follow the diagonal on "
-            "the left, and the quartile lines on the right lie flat.",
-            drawn("model.residuals", subject),
-            (7.0, 3.4),
-        ),
-    ]
-
-
-ROOTOGRAM = (
-    "Observed frequencies hang from the expected curve, on a square-root scale. A bar that ends below the axis shows "
-    "more rows than the model expects, and one that ends above it fewer. Bars of larger values span several."
-)
-
-
-def verdicts(found: "Checks | None") -> list[Verdict]:
-    tests = found.tests if found else ()
-    return [Verdict(test.name.capitalize(), test.passed, f"{test.verdict} ({p_phrase(test.p)})") for test in tests]
-
-
-def checks(result: "Checks") -> Document:
-    failed = [test.name for test in result.tests if not test.passed]
-    answer = (
-        f"The model does not fit the data's {listed(failed)}."
-        if failed
-        else "The data look like data simulated from the model: no check raised an alarm."
-    )
-    bins = result.frequencies
-    frame = pd.DataFrame(
-        {
-            "Value": list(map(bin_label, bins["from"], bins["to"])),
-            "Observed": bins["observed"],
-            "Expected": bins["expected"],
-        }
-    )
-    return Document(
-        f"Checks of the {result.core.family.title} model of {result.core.specification.outcome_name}",
-        [answer],
-        tables=[Table("Rows by size of outcome", frame, {"Expected": ",.1f"})],
-        plots=_check_plots(result),
-        checks=verdicts(result),
-        methods=model_methods(result.core) + CHECK_METHODS,
-    )
-
-
-def bin_label(lowest: float, highest: float) -> str:
-    def text(value: float) -> str:
-        return f"{value:,.0f}" if value == round(value) else number(value)
-
-    if math.isinf(lowest):
-        return f"up to {text(highest)}"
-    return text(lowest) + ("+" if math.isinf(highest) else "" if lowest == highest else f" to {text(highest)}")
-
-
-def likelihood_ratio(result: "LikelihoodRatio") -> Document:
-    finding = "fits clearly better" if result.p <= 0.05 else "does not fit clearly better"
-    reference = {
-        "chi-squared": "the chi-squared distribution",
-        "boundary mixture": "a mixture of chi-squared distributions, since the smaller model lies on a boundary",
-        "bootstrap": "a parametric bootstrap from the smaller model, since no chi-squared distribution applies",
-    }[result.reference]
-    frame = pd.DataFrame({"Model": ["Smaller", "Larger"], "Terms": result.models, "Log-likelihood": result.logliks})
-    answer = (
-        f"The larger model {finding}: the likelihood-ratio statistic is {result.statistic:,.2f} for {result.df} more "
-        f"parameter{'s' * (result.df > 1)} ({p_phrase(result.p)}). The p-value comes from {reference}."
-    )
-    return Document(
-        "Likelihood-ratio test",
-        [answer],
-        tables=[Table("", frame, {"Log-likelihood": ",.2f"})],
-        plots=[Plot("likelihoods", "The two models' log-likelihoods.", drawn("model.likelihoods", result), (7.0, 2.0))],
-        methods=f"Nested models were fitted by maximum likelihood to the same {result.n:,} rows and compared by a "
-        f"likelihood-ratio test, against {reference}.",
-    )

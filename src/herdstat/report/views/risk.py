@@ -1,13 +1,12 @@
 """A risk model in words, tables and figures."""
 
-import math
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from herdstat import __version__
 from herdstat.report.document import Document, Plot, Table, Verdict, drawn
-from herdstat.report.wording import interval, listed, number, percent, plural
+from herdstat.report.wording import interval, listed, number, percent, plural, ratio_interval, ratio_text
 from herdstat.risk.posterior.diagnostics import LARGEST_RHAT, LEAST_ESS
 from herdstat.risk.settings import Settings
 
@@ -49,7 +48,7 @@ def model(result: "RiskModel") -> Document:
 
 
 def _findings(result: "RiskModel") -> str:
-    clear = result.odds_ratios.query("lower > 1 or upper < 1")["term"]
+    clear = result.ratios.query("lower > 1 or upper < 1")["term"]
     terms = (
         f"Clearly linked with the risk: {listed(clear, most=6)}."
         if len(clear)
@@ -60,10 +59,9 @@ def _findings(result: "RiskModel") -> str:
 
 
 def _tables(result: "RiskModel") -> list[Table]:
-    ratios, variation, experts, rows = result.odds_ratios, result.variation, result.experts, result.coefficients
-    digits = list(map(_digits, ratios["upper"] - ratios["lower"]))
-    odds = pd.DataFrame({"Term": ratios["term"], "Ratio": list(map(number, ratios["ratio"], digits))})
-    odds["95% interval"] = list(map(interval, ratios["lower"], ratios["upper"], digits))
+    ratios, variation, experts, rows = result.ratios, result.variation, result.experts, result.coefficients
+    odds = pd.DataFrame({"Term": ratios["term"], "Ratio": ratios["ratio"]})
+    odds["95% interval"] = list(map(ratio_interval, ratios["lower"], ratios["upper"]))
     herds = {"Measure": variation["parameter"].map(_VARIATION), "Estimate": variation["estimate"]} | _limits(variation)
     trust = {
         "Expert": experts["expert"],
@@ -77,7 +75,7 @@ def _tables(result: "RiskModel") -> list[Table]:
     logs = {"Term": rows["term"], "Estimate": rows["estimate"], "SE": rows["se"]} | _limits(rows)
     chains = result.diagnostics.set_axis(["Parameter", "R-hat", "Bulk ESS", "Tail ESS"], axis=1)
     tables = [
-        Table("Odds ratios", odds),
+        Table("Odds ratios", odds, {"Ratio": ratio_text}),
         Table("Variation between herds", pd.DataFrame(herds)),
         Table(
             "Trust in the experts",
@@ -89,11 +87,6 @@ def _tables(result: "RiskModel") -> list[Table]:
         Table("Sampling", chains, {"R-hat": ".3f", "Bulk ESS": ",.0f", "Tail ESS": ",.0f"}, in_terminal=False),
     ]
     return [table for table in tables if len(table.frame)]
-
-
-def _digits(width: float) -> int:
-    """Enough to show a narrow interval, such as that of an odds ratio per µmol/L."""
-    return min(9, 1 - math.floor(math.log10(width))) if 0 < width < 0.01 else 3
 
 
 def _limits(rows: pd.DataFrame) -> dict[str, pd.Series]:

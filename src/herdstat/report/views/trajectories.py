@@ -18,11 +18,12 @@ if TYPE_CHECKING:
     from herdstat.trajectories.clustering import Clustering
     from herdstat.trajectories.evidence import Evidence
 
+MOST_LINES = 150
 _SURE = 0.8
 _MOST_IDS = 20
 
 
-def document(result: "Clustering") -> Document:
+def clustering(result: "Clustering") -> Document:
     profile = result.covariates
     tables = [_summary(result), _members(result), *([companions.profile_table(profile)] if profile else [])]
     tables += [Table("Herds left out", result.left_out.set_axis(["Herd", "Reason"], axis=1))] * bool(result.unplaced)
@@ -38,7 +39,7 @@ def document(result: "Clustering") -> Document:
 
 
 def _answer(result: "Clustering") -> list[str]:
-    herds, count, times = plural(len(result.courses), "herd"), result.n_clusters, result.courses.times
+    herds, count, times = plural(result.n_herds, "herd"), result.n_clusters, result.courses.times
     seen = f"seen at {plural(len(times), 'time')} from {times.labels[0]} to {times.labels[-1]}"
     was_chosen = len({row["clusters"] for row in result.tried}) > 1
     if count == 1:
@@ -119,7 +120,7 @@ def _herds(result: "Clustering") -> Table:
 
 
 def _plots(result: "Clustering") -> list[Plot]:
-    thinned = " Of a large cluster, only a sample is drawn." * (len(result.courses) > 150)
+    thinned = " Of a large cluster, only a sample is drawn." * (result.n_herds > MOST_LINES)
     size = panels_size(result.n_clusters)
     courses = Plot(
         "courses",
@@ -186,7 +187,7 @@ def _checks(result: "Clustering") -> list[Verdict]:
     text = f"every herd's cluster has a probability of {_SURE} or more."
     if unsure:
         text = f"the probability is below {_SURE} for {plural(len(unsure), 'herd')}: {listed(unsure, most=8)}."
-    return [*checks, Verdict("Membership", len(unsure) <= 0.1 * len(result.courses), text)]
+    return [*checks, Verdict("Membership", len(unsure) <= 0.1 * result.n_herds, text)]
 
 
 def _notes(result: "Clustering") -> list[str]:

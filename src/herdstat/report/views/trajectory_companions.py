@@ -9,9 +9,9 @@ from herdstat.report.document import Document, Plot, Table, drawn
 from herdstat.report.wording import DASH, listed, number, p_phrase, p_value, percent, plural
 
 if TYPE_CHECKING:
-    from herdstat.trajectories.agreement import Agreement
+    from herdstat.trajectories.agreement import ClusterAgreement
     from herdstat.trajectories.herd import HerdVisits
-    from herdstat.trajectories.profile import Profile
+    from herdstat.trajectories.profile import ClusterProfile
 
 PROFILE_METHODS = (
     "Clusters were compared with covariates by Pearson's χ² statistic for categories and the Kruskal–Wallis "
@@ -23,7 +23,7 @@ def panels_size(panels: int) -> tuple[float, float]:
     return 7.0, 3.6 if panels <= 3 else 0.8 + 2.1 * math.ceil(panels / 3)
 
 
-def profile_document(profile: "Profile") -> Document:
+def profile_document(profile: "ClusterProfile") -> Document:
     return Document(
         "Clusters against covariates",
         [profile_answer(profile)],
@@ -33,7 +33,7 @@ def profile_document(profile: "Profile") -> Document:
     )
 
 
-def profile_answer(profile: "Profile") -> str:
+def profile_answer(profile: "ClusterProfile") -> str:
     tests = profile.table.groupby("covariate", sort=False)["p"].first().dropna()
     if tests.empty:
         return "There is nothing to compare: that takes two clusters, and a covariate that differs between herds."
@@ -42,7 +42,7 @@ def profile_answer(profile: "Profile") -> str:
     return f"The clusters do not differ clearly in {listed(tests.index, 'or', most=6)}."
 
 
-def profile_table(profile: "Profile") -> Table:
+def profile_table(profile: "ClusterProfile") -> Table:
     rows: dict[tuple[str, str], dict[str, str]] = {}
     for row in profile.table.itertuples():
         is_number = pd.isna(row.level)
@@ -58,14 +58,14 @@ def profile_table(profile: "Profile") -> Table:
     return Table("Herds by cluster and covariate", frame, note="Each p is for one covariate, with no adjustment.")
 
 
-def profile_plot(profile: "Profile") -> Plot:
+def profile_plot(profile: "ClusterProfile") -> Plot:
     panels = min(profile.table["covariate"].nunique(), 9)
     return Plot(
         "profile", "The covariates in each cluster.", drawn("trajectories.profile", profile), panels_size(panels)
     )
 
 
-def agreement_document(agreement: "Agreement") -> Document:
+def agreement_document(agreement: "ClusterAgreement") -> Document:
     ours, theirs = agreement.names
     answer = (
         f"Of all pairs among {plural(agreement.n_herds, 'herd')}, the two clusterings treat {percent(agreement.rand)} "

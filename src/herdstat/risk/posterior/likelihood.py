@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 
 from herdstat.arrays import Floats
-from herdstat.engine.quadrature import normal_rule
 from herdstat.engine.threads import on_threads
+from herdstat.families.normal import normal_rule
 from herdstat.formula.scaling import orthonormal
 from herdstat.risk.cows import Cows
 from herdstat.risk.posterior.integral import integrate

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from herdstat.arrays import Floats
-from herdstat.model.prediction import normal_quantile
+from herdstat.families.normal import normal_quantile
 from herdstat.risk.posterior.likelihood import Likelihood
 from herdstat.risk.posterior.parameters import SCORING_DRAWS, Parameters, representatives
 from herdstat.risk.posterior.peak import Peak, find_peak

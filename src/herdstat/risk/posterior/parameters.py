@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herdstat.arrays import Floats
+from herdstat.arrays import Floats, evenly_spaced
 
 SCORING_DRAWS = 256
 
@@ -42,7 +42,7 @@ def representatives(points: Floats, mean: Floats, covariance: Floats) -> Floats:
 
     They are in the order of the first coordinate, the overall level, so that herd effects can be spread evenly on it.
     """
-    chosen = points[np.linspace(0, len(points) - 1, SCORING_DRAWS).round().astype(int)]
+    chosen = points[evenly_spaced(len(points), SCORING_DRAWS)]
     chosen = chosen - chosen.mean(axis=0)
     if 3 * len(mean) < SCORING_DRAWS:
         root = np.linalg.cholesky(covariance)

@@ -6,11 +6,12 @@ from functools import cache
 from typing import TypeVar
 
 import numpy as np
-from scipy.special import expit, ndtr
+from scipy.special import ndtr
 
 from herdstat.arrays import Floats, Ints
-from herdstat.engine.quadrature import normal_rule
 from herdstat.engine.threads import on_threads
+from herdstat.families.distributions import expit
+from herdstat.families.normal import normal_rule
 from herdstat.jit import lean_kernel
 from herdstat.risk.cows import Cows
 from herdstat.risk.posterior.products import LARGEST_EFFECT, predict_cow, to_odds

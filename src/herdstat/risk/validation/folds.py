@@ -8,13 +8,13 @@ import pandas as pd
 from herdstat.arrays import Bools, Floats, Ints
 from herdstat.errors import FitError
 from herdstat.formula.scaling import orthonormal
-from herdstat.model.simulation import generator
 from herdstat.risk.cows import Cows
 from herdstat.risk.development import Learned, learn
 from herdstat.risk.settings import Settings
 from herdstat.risk.validation.methods import methods_for
 from herdstat.risk.validation.yardsticks import Yardsticks, find_yardsticks
 from herdstat.risk.weighing import Trust
+from herdstat.seeds import generator
 
 TEST_SHARE = 0.2
 

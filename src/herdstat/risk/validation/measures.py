@@ -1,9 +1,10 @@
 """Measures of accuracy. Each is a function of sums within herds, which makes resampling herds a matrix product."""
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from herdstat.arrays import Bools, Floats, Ints
+from herdstat.families.distributions import expit
 
 SPECIFICITIES = (0.95, 0.90)
 MEASURES = (

@@ -1,7 +1,7 @@
 """What `validate` returns."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from herdstat.risk.validation.tables import Predictions, agreement_table, alarm_
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Validation(Result):
-    view = "risk_validation.validation"
+    view: ClassVar[str] = "risk_validation.validation"
 
     settings: Settings
     scheme: str

@@ -1,6 +1,6 @@
 """`model.validate`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ import pandas as pd
 from herdstat.data import Data
 from herdstat.errors import DataError, HerdstatError, require_choice, require_proportion, require_whole
 from herdstat.parallel import parallel_map, require_jobs
-from herdstat.result import Origin, call_text
+from herdstat.result import Origin
 from herdstat.risk.development import Survey
 from herdstat.risk.opinions import Opinion, read_opinions
 from herdstat.risk.reading import in_named_herds, read_cows
@@ -27,8 +27,8 @@ _LEAST_HERDS = 4
 
 def validate(
     model: "RiskModel",
+    call: str,
     data: Data | None,
-    *,
     scheme: str | None,
     folds: int,
     opinion: Opinion,
@@ -75,9 +75,6 @@ def validate(
             f"Among the {len(found.cows):,} animals predicted, the outcome has only one value, so accuracy cannot "
             "be measured. Validate on more herds."
         )
-    options: dict[str, Any] = {"scheme": scheme, "folds": folds if scheme == "cross" else None, "opinion": opinion}
-    options |= {"trust": trust, "alarm": alarm, "least_size": least_size, "resamples": resamples, "sheet": sheet}
-    call = call_text("validate", *[data] * (data is not None), **options, seed=seed).removeprefix("hs")
     inputs = (*model.origin.inputs, *survey.inputs)
     return Validation(
         origin=Origin(model.origin.call + call, seed, tuple(notes), inputs),

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from herdstat.arrays import Bools, Floats, Ints
-from herdstat.model.simulation import generator
 from herdstat.risk.cows import Cows
 from herdstat.risk.posterior.likelihood import Likelihood
 from herdstat.risk.posterior.maximum import maximise
@@ -15,6 +14,7 @@ from herdstat.risk.summary import latent_icc
 from herdstat.risk.validation.folds import Scores
 from herdstat.risk.validation.measures import MEASURES, Accuracy, resampled_limits
 from herdstat.risk.validation.methods import NO_OPINION, true_levels
+from herdstat.seeds import generator
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from herdstat.arrays import Floats
-from herdstat.model.simulation import generator
 from herdstat.risk.cows import Cows
 from herdstat.risk.development import Learned
 from herdstat.risk.posterior.likelihood import Likelihood
@@ -14,6 +13,7 @@ from herdstat.risk.posterior.maximum import maximise
 from herdstat.risk.validation.measures import find_cutoffs
 from herdstat.risk.validation.methods import Method, methods_for, plain_method
 from herdstat.risk.weighing import Trust
+from herdstat.seeds import generator
 
 _ENOUGH_COWS = 20_000
 

@@ -25,7 +25,7 @@ SMALL_CLUSTER_FACTOR = 3.0
 
 
 @lean_kernel
-def climb(
+def iterate(
     sample: Sample,
     constraints: Constraints,
     starts: Floats,

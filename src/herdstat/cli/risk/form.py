@@ -1,0 +1,57 @@
+"""`herdstat risk form`."""
+
+from dataclasses import replace
+from typing import Any
+
+from herdstat.cli.console import tell
+from herdstat.cli.delivery import deliver_frame
+from herdstat.cli.options import PRINT, File, Output, Several, Sheet
+from herdstat.errors import HerdstatError
+
+
+def command(
+    file: File,
+    *,
+    herd: str = "herd",
+    levels: int = 5,
+    expert: str | None = None,
+    about: str = "the disease",
+    show: Several = None,
+    sheet: Sheet = None,
+    output: Output = PRINT,
+) -> None:
+    """Write a scoring sheet for an expert, which --opinion reads back.
+
+    `--out` names the .xlsx file to write. One that exists is never replaced. For example:
+
+    ```
+    herdstat risk form cows.csv --out anna.xlsx --expert Anna --about ketosis
+    ```
+
+    Parameters
+    ----------
+    herd
+        The column that names the herds.
+    levels
+        Of the scale.
+    expert
+        The expert's name.
+    about
+        What the risk is of.
+    show
+        Columns to show the expert, averaged by herd. Not the outcome.
+    """
+    from herdstat.calls import call_text
+    from herdstat.files import inputs_of
+    from herdstat.result import Origin
+    from herdstat.risk.form import risk_form, write_form
+
+    if output.out is None:
+        raise HerdstatError("Name the form to write, as in --out form.xlsx.")
+    output.check(file)
+    options: dict[str, Any] = {"herd": herd, "levels": levels, "expert": expert, "about": about, "show": show}
+    path, frame = write_form(file, output.out, **options, sheet=sheet)
+    tell(f"Wrote {path}")
+    answer = f"{path.name} asks for each of these {len(frame):,} herds' risk of {about}, on a scale of 1 to {levels}."
+    origin = Origin(call_text(risk_form, locals() | {"data": file}), inputs=inputs_of(file))
+    deliver_frame(frame, "Scoring form", answer, origin, replace(output, out=None))
