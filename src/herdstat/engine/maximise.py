@@ -93,7 +93,7 @@ def _polished(likelihood: Likelihood, point: Point, inverse: Floats, vanishing: 
 def _information(likelihood: Likelihood, objective: Objective, point: Point, inverse: Floats) -> Floats:
     space, n_fixed = likelihood.space, likelihood.space.n_fixed
     if space.n_effects or likelihood.implicit or likelihood.integrated:
-        return curvature(objective, point, inverse, TIGHT)
+        return curvature(lambda around: np.array([objective(x, TIGHT)[1] for x in around]), point, inverse)
     # Without random effects one pass gives the block for β.
     information = np.zeros((len(point.x),) * 2)
     likelihood.mode.sweep(False, n_fixed)

@@ -77,14 +77,14 @@ def _line_search(
     return found
 
 
-def curvature(objective: Objective, point: Point, inverse: Floats, tolerance: float) -> Floats:
+def curvature(gradients_at: Callable[[Floats], Floats], point: Point, inverse: Floats) -> Floats:
     """The negative Hessian, from differences of the gradient along the axes of the estimate `inverse`.
 
     Along those axes, in standard errors, the result is near the identity, so correlated parameters lose no digits.
     """
     variances, axes = np.linalg.eigh(inverse)
     lengths = _DIFFERENCE * np.sqrt(np.minimum(np.maximum(variances, 1e-14), 1.0))
-    changes = np.array([point.gradient - objective(point.x + step, tolerance)[1] for step in (axes * lengths).T])
+    changes = point.gradient - gradients_at(point.x + (axes * lengths).T)
     rotated = changes @ axes / lengths[:, None]
     # Of the two estimates of a cross term, trust the one taken with the longer step.
     squares = lengths**2

@@ -13,7 +13,7 @@ from herdstat.errors import DataError, HerdstatError, require_whole
 from herdstat.files import PathName, check_destination, write_whole
 from herdstat.risk.opinions import MOST_LEVELS
 
-MOST_HERDS = 100_000
+MOST_HERDS = 1_000_000
 _OWN_COLUMNS = ("level", "levels", "expert")
 
 

@@ -12,6 +12,8 @@ from herdstat.risk.posterior.parameters import SCORING_DRAWS, Parameters, repres
 from herdstat.risk.posterior.peak import find_peak
 from herdstat.risk.settings import Settings
 
+Sampler = type[IndependenceChains | HamiltonianChains]
+
 MOST_DRAWS = 8000
 """For each chain, unless more were asked for."""
 _LEAST_EFFICIENCY = 0.1
@@ -33,12 +35,13 @@ def sample_posterior(likelihood: Likelihood, settings: Settings, random: np.rand
     points_suffice = likelihood.settle_points(density.natural(probes))
     proposal, efficiency = tune(density, proposal, random)
     # Hamiltonian paths need an accurate gradient, which a quadrature that has not settled cannot give.
-    samplers: list[type[IndependenceChains | HamiltonianChains]] = [IndependenceChains, HamiltonianChains]
-    for sampler in samplers[efficiency < _LEAST_EFFICIENCY :] if points_suffice else samplers[:1]:
+    samplers: list[Sampler] = [IndependenceChains, IndependenceChains, HamiltonianChains]
+    for sampler in samplers[2 * (efficiency < _LEAST_EFFICIENCY) :] if points_suffice else samplers[:1]:
         runner = sampler(density, proposal, settings.chains, random)
         chains, diagnostics = _run(runner, density, settings.draws)
         if are_good(diagnostics):
             break
+        proposal = proposal.widened(chains.reshape(-1, likelihood.size))
     flat, reported = chains.reshape(-1, likelihood.size), likelihood.as_reported(density.natural(chains))
     summary = _summary(reported.reshape(len(flat), -1))
     converged = are_good(diagnostics)

@@ -9,6 +9,7 @@ from herdstat.risk.posterior.peak import LogDensity
 
 _PILOT, _PILOT_ROUNDS = 768, 4
 _GOOD_ENOUGH = 0.6
+_WIDENING = 1.15
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,13 @@ class Proposal:
         variances = 1 + faith * (covariance.diagonal() - 1)
         covariance = faith_in_pairs * covariance + np.diag(variances - faith_in_pairs * covariance.diagonal())
         return Proposal(self.centre + faith * self.root @ mean, self.root @ np.linalg.cholesky(covariance))
+
+    def widened(self, points: Floats) -> "Proposal":
+        """Stretched wherever `points` spread further. Chains stick where the proposal's tail is too thin."""
+        steps = np.linalg.solve(self.root, (points - self.centre).T)
+        variances, axes = np.linalg.eigh(steps @ steps.T / len(points))
+        stretch = (axes * np.maximum(variances, 1.0)) @ axes.T
+        return Proposal(self.centre, _WIDENING * self.root @ np.linalg.cholesky(stretch))
 
 
 def tune(density: LogDensity, proposal: Proposal, random: np.random.Generator) -> tuple[Proposal, float]:

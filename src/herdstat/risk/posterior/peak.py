@@ -31,7 +31,8 @@ def find_peak(density: LogDensity, start: Floats, covariance: Floats) -> Peak:
     point = Point(start, *objective(start, 0.0))
     for _ in range(3):
         point, covariance, _ = climb(objective, point, covariance, np.ones(len(start)), 1e-10)
-        covariance = Spectrum.of(curvature(objective, point, covariance, 0.0)).positive_inverse(_LEAST_CURVATURE)
+        information = curvature(lambda around: density(around, True)[1], point, covariance)
+        covariance = Spectrum.of(information).positive_inverse(_LEAST_CURVATURE)
         if converged := bool(point.gradient @ covariance @ point.gradient < _GAIN_LEFT):
             break
     return Peak(point.x, point.value, covariance, converged)

@@ -1,6 +1,6 @@
 """Predictions for herds from a model that has not seen them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from herdstat.risk.weighing import Trust
 from herdstat.seeds import generator
 
 TEST_SHARE = 0.2
+_FIRST_DRAWS = 250  # they are doubled until the chains are good, and risks use only a few hundred
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ class Trial:
                 f"Without the herds of fold {fold + 1}, the outcome has only one value, so no model can be fitted. "
                 "Validation needs cases, and animals that are not, in more herds."
             )
-        learned = learn(training, self.opinions, self.settings, generator(self.seed, 3, fold), jobs=1)
+        settings = replace(self.settings, draws=_FIRST_DRAWS)
+        learned = learn(training, self.opinions, settings, generator(self.seed, 3, fold), jobs=1)
         if not learned.parameters.converged:
             raise FitError(f"Without the herds of fold {fold + 1}, the fit did not converge. Try a simpler model.")
         yardsticks = find_yardsticks(learned, training, self.opinions, self.trust, self.seed)
