@@ -6,6 +6,7 @@ uv run --group benchmarks python benchmarks/models.py everyday|large|shapes [--c
 import argparse
 import json
 import os
+from functools import partial
 from pathlib import Path
 
 from peers import ONE_THREAD
@@ -16,7 +17,7 @@ import numpy as np
 import pandas as pd
 from models_data import survey, terms
 from models_peers import Case, in_python, in_r
-from timing import best_time
+from timing import race
 
 import herdstat as hs
 
@@ -62,6 +63,10 @@ def shapes(_):
     ]
 
 
+def keep(results, name, call):
+    results[name] = call()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=["everyday", "large", "shapes"])
@@ -70,13 +75,17 @@ def main():
     parser.add_argument("--without", nargs="*", default=[], metavar="PEER")
     arguments = parser.parse_args()
     cases = [case for case in globals()[arguments.suite](arguments.cases) if arguments.only in case.name]
-    ours, ratios = [], {}
+    ratios = {}
     for case in cases:
         case.without = case.without + arguments.without
-        ours.append(best_time(lambda case=case: hs.fit(case.formula, case.data, **case.options).to_dict(), 0.5))
-    points = [fit["quadrature"] for fit, _ in ours]
-    for case, (fit, seconds), peers in zip(cases, ours, in_r(cases, points), strict=True):
-        peers |= {peer: best_time(call, 0.5) for peer, call in in_python(case, fit["quadrature"]).items()}
+    fits = [hs.fit(case.formula, case.data, **case.options).to_dict() for case in cases]
+    for case, fit, peers in zip(cases, fits, in_r(cases, [fit["quadrature"] for fit in fits]), strict=True):
+        calls, logliks = in_python(case, fit["quadrature"]), {}
+        seconds, *others = race(
+            [lambda case=case: hs.fit(case.formula, case.data, **case.options).to_dict()]
+            + [partial(keep, logliks, peer, call) for peer, call in calls.items()]
+        )
+        peers |= {peer: (logliks[peer], theirs) for peer, theirs in zip(calls, others, strict=True)}
         cells = []
         for peer, (loglik, theirs) in peers.items():
             gap = np.nan if loglik is None else loglik - fit["loglik"]

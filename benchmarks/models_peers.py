@@ -86,28 +86,39 @@ def in_python(case, points, errors=True):
 
 
 def _gpboost(case, method, params=None, errors=True):
-    import gpboost
-
-    formula, data, outcome = parse(case.formula), case.data, case.outcome()
-    design = np.asarray(formulaic.model_matrix(case.fixed, data, output="numpy"), float)
-    groups = [
-        data.groupby(list(term.group)).ngroup() if len(term.group) > 1 else pd.factorize(data[term.group[0]])[0]
-        for term in formula.random
-    ]
-    model = {"likelihood": GPBOOST[case.options["family"]]}
-    if trials := case.options.get("trials"):
-        model, outcome = (
-            {"likelihood": "binomial_logit", "weights": data[trials].to_numpy(float)},
-            outcome / data[trials],
-        )
-    numbers = {column: data[column].to_numpy(float) for offset in formula.offsets for column in offset.columns}
-    offset = sum(offset.evaluate(numbers, {}) for offset in formula.offsets) if formula.offsets else None
-    fit = gpboost.GPModel(
-        group_data=np.column_stack(groups), num_parallel_threads=1, matrix_inversion_method=method, **model
-    )
-    fit.fit(y=np.asarray(outcome), X=design, offset=offset, params=params)
+    fit = fitted_by_gpboost(case, method, params)[0]
     fit.get_coef(std_err=errors, format_pandas=False)
     return -fit.get_current_neg_log_likelihood()
+
+
+def fitted_by_gpboost(case, method, params=None):
+    """The model, and a function that predicts the mean of rows like its own."""
+    import gpboost
+
+    formula, outcome = parse(case.formula), case.outcome()
+
+    def arrays(data):
+        groups = [
+            data.groupby(list(term.group)).ngroup() if len(term.group) > 1 else pd.factorize(data[term.group[0]])[0]
+            for term in formula.random
+        ]
+        numbers = {column: data[column].to_numpy(float) for offset in formula.offsets for column in offset.columns}
+        offset = sum(offset.evaluate(numbers, {}) for offset in formula.offsets) if formula.offsets else None
+        design = np.asarray(formulaic.model_matrix(case.fixed, data, output="numpy"), float)
+        return design, np.column_stack(groups), offset
+
+    def predict(data):
+        design, groups, offset = arrays(data)
+        return fit.predict(X_pred=design, group_data_pred=groups, offset_pred=offset)["mu"]
+
+    model = {"likelihood": GPBOOST[case.options["family"]]}
+    if trials := case.options.get("trials"):
+        model = {"likelihood": "binomial_logit", "weights": case.data[trials].to_numpy(float)}
+        outcome = outcome / model["weights"]
+    design, groups, offset = arrays(case.data)
+    fit = gpboost.GPModel(group_data=groups, num_parallel_threads=1, matrix_inversion_method=method, **model)
+    fit.fit(y=outcome, X=design, offset=offset, params=params)
+    return fit, predict
 
 
 def _statsmodels(case):

@@ -5,7 +5,7 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-R_PACKAGES = ["r-base", "r-glmmtmb", "r-lme4", "r-pscl", "r-mass", "r-mclust", "r-rstanarm", "r-jsonlite"]
+R_PACKAGES = ["r-base", "r-glmmtmb", "r-lme4", "r-pscl", "r-mass", "r-mclust", "r-rstanarm", "r-dharma", "r-jsonlite"]
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "HERDSTAT_THREADS"], "1")
 
 

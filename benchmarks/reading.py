@@ -2,11 +2,12 @@
 
 import sys
 import tempfile
-import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from timing import race
 
 from herdstat.data import read_table
 
@@ -46,24 +47,30 @@ def read_and_type(data):
     )
 
 
-def best(function, *arguments, repeats=3, **options):
-    return min(timeit.repeat(lambda: function(*arguments, **options), number=1, repeat=repeats))
+def pandas_and_type(path, **options):
+    frame = pd.read_csv(path, **options)
+    return [pd.factorize(frame[name], sort=True) for name in ("herd", "pen", "breed")]
 
 
 def main(rows):
     for size in (400, 50_000, rows):
-        seconds = best(read_and_type, survey(size), repeats=max(3, 400_000 // size))
-        print(f"frame of {size:>10,} rows: {1000 * seconds:9.2f} ms")
+        print(f"frame of {size:>10,} rows: {1000 * race([partial(read_and_type, survey(size))])[0]:9.2f} ms")
     frame = survey(rows)
+    files = {
+        "clean": (frame, {}),
+        "decimal commas": (frame, {"sep": ";", "decimal": ","}),
+        "accents": (frame.replace({"breed": {"Angus": "Montbéliarde"}}), {}),
+    }
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "survey.csv"
-        for name, options in (("clean", {}), ("decimal commas", {"sep": ";", "decimal": ","})):
-            frame.to_csv(path, index=False, **options)
-            theirs = best(pd.read_csv, path, **options)
-            print(f"CSV, {name}: pandas {theirs:.2f} s")
-            for step in (read, read_with_numbers, read_and_type):
-                ours = best(step, path)
-                print(f"  {step.__name__:18} {ours:.2f} s, {ours / theirs:.1f} times pandas")
+        for name, (table, options) in files.items():
+            table.to_csv(path, index=False, **options)
+            peers = [partial(step, path, **options) for step in (pd.read_csv, pandas_and_type)]
+            plain, coded, numbers, typed = race(
+                [*peers, partial(read_with_numbers, path), partial(read_and_type, path)]
+            )
+            print(f"CSV, {name}: pandas {plain:.2f} s; with numbers {numbers / plain:.2f} times that")
+            print(f"  with labels coded too {typed / plain:.2f} times that, {typed / coded:.2f} times pandas doing so")
 
 
 if __name__ == "__main__":

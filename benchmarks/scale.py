@@ -22,6 +22,7 @@ import scale_calls
 import scale_data as studies
 from models_data import survey
 from scale_data import COLONIES, EGGS, KETOSIS
+from timing import markdown
 
 import herdstat as hs
 
@@ -83,9 +84,7 @@ def in_own_process(code, **environment):
 
 
 def show(columns):
-    table = pd.DataFrame(columns).fillna("–")
-    for row in (["", *table], ["---"] * (1 + table.shape[1]), *table.itertuples()):
-        print("|", " | ".join(row), "|", flush=True)
+    print(markdown(pd.DataFrame(columns), "Seconds (GB)"), flush=True)
 
 
 def calls(options):

@@ -1,4 +1,4 @@
-"""Warm timings."""
+"""Warm timings, and their tables."""
 
 import time
 
@@ -11,3 +11,16 @@ def best_time(call, budget=1.0, most=30):
         result = call()
         times.append(time.perf_counter() - began)
     return result, min(times)
+
+
+def race(calls, budget=0.5):
+    """Each call's least time. They take turns, so that a busy moment on the machine does not fall on one alone."""
+    least = [best_time(call, budget / 3)[1] for call in calls]
+    for _ in range(2 if sum(least) < 20 else 0):
+        least = [min(seconds, best_time(call, budget / 3)[1]) for seconds, call in zip(least, calls, strict=True)]
+    return least
+
+
+def markdown(table, corner):
+    rows = [[corner, *table], ["---"] * (corner.count("|") + 1 + table.shape[1]), *table.fillna("–").itertuples()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)

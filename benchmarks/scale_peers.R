@@ -1,0 +1,23 @@
+# Seconds for six count models, profile intervals, simulation and checks: Rscript scale_peers.R DATA.csv FORMULA
+suppressWarnings(suppressMessages({library(glmmTMB); library(DHARMa); library(jsonlite)}))
+arguments <- commandArgs(TRUE)
+data <- read.csv(arguments[1], stringsAsFactors = TRUE)
+formula <- as.formula(arguments[2])
+seconds <- function(call, repeats = 1) min(replicate(repeats, system.time(suppressWarnings(call()))[["elapsed"]]))
+
+fit <- glmmTMB(formula, data, nbinom2)
+fixed <- formula(fit, fixed.only = TRUE)[-2]
+six <- function() for (family in c("poisson", "nbinom2")) {
+  glmmTMB(formula, data, family)
+  glmmTMB(formula, data, family, ziformula = fixed)
+  glmmTMB(formula, data, paste0("truncated_", family), ziformula = ~.)
+}
+check <- function() {
+  residuals <- simulateResiduals(fit, n = 199)
+  for (test in c(testDispersion, testZeroInflation)) test(residuals, plot = FALSE)
+  testOutliers(residuals, type = "binomial", plot = FALSE)
+}
+cat(toJSON(digits = NA, c(
+  seconds(six), seconds(function() confint(fit, method = "uniroot")), seconds(function() simulate(fit, 100), 3),
+  seconds(check, 3)
+)))
