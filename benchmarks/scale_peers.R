@@ -1,4 +1,4 @@
-# Seconds for six count models, profile intervals, simulation and checks: Rscript scale_peers.R DATA.csv FORMULA
+# Seconds for six count models, simulation, checks and profile intervals: Rscript scale_peers.R DATA.csv FORMULA
 suppressWarnings(suppressMessages({library(glmmTMB); library(DHARMa); library(jsonlite)}))
 arguments <- commandArgs(TRUE)
 data <- read.csv(arguments[1], stringsAsFactors = TRUE)
@@ -18,6 +18,6 @@ check <- function() {
   testOutliers(residuals, type = "binomial", plot = FALSE)
 }
 cat(toJSON(digits = NA, c(
-  seconds(six), seconds(function() confint(fit, method = "uniroot")), seconds(function() simulate(fit, 100), 3),
-  seconds(check, 3)
+  seconds(six), seconds(function() simulate(fit, 100), 3), seconds(check, 3),
+  if (nrow(data) < 2000) seconds(function() confint(fit, method = "uniroot"))  # ten times that takes many minutes
 )))

@@ -28,6 +28,8 @@ def one_cluster(noise, random, herds=HERDS):
         "independent": 60 + 10 * errors,
         "rising": 60 + 5 * YEARS + 12 * level + 6 * errors,
         "wandering": 60 + 8 * errors.cumsum(axis=1),
+        "skewed": 100 * np.exp(0.6 * level + 0.4 * errors),
+        "counts": random.gamma(3, 30, (herds, 1)) * random.gamma(8, 1 / 8, (herds, 4)),
     }[noise]
 
 
@@ -92,7 +94,7 @@ def main(sets=200, *wanted):
             print(f"{name}: {describe(np.array(parallel_map(task, range(int(sets)), label=name)))}", flush=True)
 
     for by in WAYS:
-        for noise in ("independent", "rising", "wandering"):
+        for noise in ("independent", "rising", "wandering", "skewed", "counts"):
             run(
                 f"{by}/none/{noise}",
                 partial(chooses_one, by, noise),

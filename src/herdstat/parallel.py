@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from herdstat.engine.threads import within_jobs
 from herdstat.errors import HerdstatError, require_whole
 from herdstat.progress import collect
 
@@ -47,7 +48,7 @@ def parallel_map(
     client = None if jobs == 1 else _active_client()
     answers = _on_dask(client, task, queue) if client else _on_this_machine(task, queue, jobs, threads)
     # BLAS adds in another order on another number of threads, and workers have one each.
-    with threadpool_limits(1), closing(answers):
+    with threadpool_limits(1), within_jobs(jobs), closing(answers):
         return collect(answers, len(queue), label)
 
 

@@ -72,7 +72,10 @@ def test_diagnostics_match_arviz():
     assert tail == pytest.approx(arviz.ess(theirs, method="tail", prob=(0.05, 0.95)), rel=0.02)
 
 
-def test_maximum_likelihood_matches_the_general_engine(formula, cows):
+@pytest.mark.parametrize("by_own_quadrature", [False, True])
+def test_maximum_likelihood_matches_the_general_engine(formula, cows, by_own_quadrature, monkeypatch):
+    if by_own_quadrature:
+        monkeypatch.setattr("herdstat.risk.posterior.maximum._by_engine", lambda _: None)
     ours, theirs = hs.fit_risk(formula, cows, method="ml"), hs.fit(formula, cows, "binomial")
     for column in ("estimate", "se"):
         assert ours.coefficients[column].to_numpy() == pytest.approx(theirs.coefficients[column].to_numpy(), rel=3e-3)

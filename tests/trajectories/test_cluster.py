@@ -287,3 +287,25 @@ def test_any_small_table_gives_a_sound_result_or_a_message(values, by, clusters,
     assert set(result.membership["cluster"]) == set(range(1, result.n_clusters + 1))
     assert sorted(result.herds["id"]) == sorted(set(frame["herd"]))
     assert str(result)
+
+
+def egg_counts(herds, seed):
+    random = np.random.default_rng(seed)
+    return 100 * np.exp(0.7 * random.normal(size=(herds, 1)) + 0.4 * random.normal(size=(herds, 4)))
+
+
+@pytest.mark.parametrize(("herds", "sign"), [(150, 1), (150, -1), (2500, 1)])
+def test_one_skewed_group_is_one_cluster(herds, sign, tmp_path):
+    values = 7 + sign * egg_counts(herds, 0)
+    values[::9, 1] = np.nan
+    result = clustered(values, covariance=["EEA", "VVA"])
+    assert result.table["clusters"][0] > result.n_clusters == 1
+    assert "skewed" in str(hs.load(result.save(tmp_path / "clusters.json")))
+
+
+def test_uninfected_herds_beside_a_skewed_group_stay_a_cluster():
+    values = egg_counts(90, 1)
+    values[:30] = np.random.default_rng(2).poisson(0.3, (30, 4))
+    found = clustered(values, covariance=["EEA", "VVA"]).membership.set_index("id")["cluster"]
+    uninfected = found.index.isin([f"H{herd:02}" for herd in range(30)])
+    assert ((found == 1) == uninfected).all()

@@ -62,7 +62,7 @@ def icc(
         level: Of the interval.
         draws: Refits for the bootstrap.
         seed: For the bootstrap and the checks.
-        jobs: Cores for the bootstrap.
+        jobs: Cores for both.
     """
     call = call_text(icc, locals())
     require_choice("method", method, ("reml", "ml"))
@@ -106,6 +106,7 @@ def icc(
             level=level,
             interval=interval,
             limits=limits,
+            jobs=jobs,
         )
 
     result = agreement(model, transform)

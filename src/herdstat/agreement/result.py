@@ -33,6 +33,8 @@ class Agreement(Result):
     level: float
     interval: str | None
     limits: Interval | None
+    jobs: int | None
+    """For the checks, which wait until they are asked for."""
     comparators: tuple["Agreement", ...] = ()
 
     @cached_property
@@ -89,7 +91,7 @@ class Agreement(Result):
     @cached_property
     def checks(self) -> Checks:
         """Whether the family fits."""
-        return self.fit.check(simulations=_SIMULATIONS, seed=self.origin.seed or 0)
+        return self.fit.check(simulations=_SIMULATIONS, seed=self.origin.seed or 0, jobs=self.jobs)
 
     def to_dict(self) -> dict[str, Any]:
         return plain(

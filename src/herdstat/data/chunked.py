@@ -6,22 +6,20 @@ from itertools import accumulate
 
 import pyarrow as pa
 
-_CHUNKS_WORTH_THREADS = 4
+_ROWS_WORTH_THREADS = 200_000
 
 
 def map_chunks(work: Callable[[pa.Array, int], None], cells: pa.ChunkedArray) -> None:
     """Call `work(chunk, its first row)` on all chunks. Arrow releases the GIL, so threads help."""
     starts = accumulate(map(len, cells.chunks), initial=0)
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
-        list((threads.map if cells.num_chunks >= _CHUNKS_WORTH_THREADS else map)(work, cells.chunks, starts))
+        list((threads.map if len(cells) >= _ROWS_WORTH_THREADS else map)(work, cells.chunks, starts))
 
 
 def dictionary_encoded(cells: pa.ChunkedArray) -> pa.DictionaryArray:
     """Values are numbered in the order in which they first occur."""
-    if cells.num_chunks == 1:
-        return cells.chunk(0).dictionary_encode()
-    if cells.num_chunks < _CHUNKS_WORTH_THREADS:
-        return cells.dictionary_encode().combine_chunks()
+    if len(cells) < _ROWS_WORTH_THREADS:
+        return pa.concat_arrays(cells.chunks).dictionary_encode()
     with ThreadPoolExecutor(2) as threads:
         halves = threads.map(pa.ChunkedArray.dictionary_encode, (cells[: len(cells) // 2], cells[len(cells) // 2 :]))
         return pa.concat_arrays([half.combine_chunks() for half in halves])

@@ -7,7 +7,6 @@ import numpy as np
 from herdstat.arrays import Floats, Ints
 from herdstat.engine import cholesky
 from herdstat.engine.likelihood import TIGHT, Likelihood
-from herdstat.engine.problem import Problem
 from herdstat.engine.solution import Solution
 from herdstat.errors import FitError
 
@@ -25,13 +24,10 @@ class Conditional:
     """H⁻¹ at (rows, columns), in that order, for the pairs of effects that share a data row."""
 
 
-def at_mode(problem: Problem, parameters: Floats, start: Floats | None = None) -> Likelihood:
-    likelihood = Likelihood(problem, free_fixed=True)
-    likelihood.place(parameters)
+def find_mode(likelihood: Likelihood, start: Floats | None, tolerance: float) -> None:
     likelihood.space.u[:] = 0.0 if start is None else start
-    if not likelihood.mode.find(0, TIGHT):
+    if not likelihood.mode.find(0, tolerance):
         raise FitError("The groups' own effects could not be found, because the fit did not converge.")
-    return likelihood
 
 
 def places_of(likelihood: Likelihood) -> list[Ints]:
@@ -44,7 +40,9 @@ def places_of(likelihood: Likelihood) -> list[Ints]:
 
 
 def conditional_distribution(solution: Solution) -> Conditional:
-    likelihood = at_mode(solution.problem, solution.parameters, solution.modes)
+    likelihood = Likelihood(solution.problem, free_fixed=True)
+    likelihood.place(solution.parameters)
+    find_mode(likelihood, solution.modes, TIGHT)
     space, mode = likelihood.space, likelihood.mode
     pattern, n_effects, n_fixed = space.pattern, space.n_effects, space.n_fixed
     mode.sweep(True, n_fixed)

@@ -1,9 +1,10 @@
 """Share a large pass over the rows among threads, with the same numbers for any number of them."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
 from typing import TypeVar
@@ -16,6 +17,8 @@ Outcome = TypeVar("Outcome")
 _ROWS_PER_SHARD = 50_000
 _MOST_SHARDS = 8
 _DENSE_LEVELS = 500
+
+_alone = ContextVar("alone", default=False)
 
 
 def shard_bounds(n_rows: int, n_sums: int) -> list[tuple[int, int]]:
@@ -36,8 +39,18 @@ def sharing_cores(n_rows: int, level_counts: Iterable[int]) -> AbstractContextMa
     return threadpool_limits(1, "blas")
 
 
+@contextmanager
+def within_jobs(jobs: int | None) -> Iterator[None]:
+    """With `jobs=1`, all that this thread does in the block stays on it."""
+    token = _alone.set(jobs == 1 or _alone.get())
+    try:
+        yield
+    finally:
+        _alone.reset(token)
+
+
 def on_threads(task: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
-    threads = _thread_count()
+    threads = 1 if _alone.get() else _thread_count()
     return list(map(task, items) if threads == 1 else _pool(threads, os.getpid()).map(task, items))
 
 

@@ -57,6 +57,8 @@ def match_levels(
             return np.full(n_rows, -1)
         codes, names = pd.factorize(np.array(of_levels, object))
         in_rows = factors[column].places_in(names.tolist())
+        if len(columns) == 1:
+            return in_rows  # its labels are distinct, so they are the levels
         known, keys = pd.factorize(known * len(names) + codes)
         asked = pd.Index(keys).get_indexer(np.where((asked < 0) | (in_rows < 0), -1, asked * len(names) + in_rows))
     return asked

@@ -22,10 +22,10 @@ from herdstat.model.discrepancies import (
     SURPRISE,
     ZERO_SCORE,
     discrepancies,
-    predictors_given,
 )
 from herdstat.model.estimation import Estimation
 from herdstat.model.frequencies import frequency_table
+from herdstat.model.own_effects import OwnEffects
 from herdstat.model.residuals import quantile_residuals
 from herdstat.model.rows import fitted_rows
 from herdstat.model.simulation import Simulator
@@ -110,10 +110,11 @@ def check(
 
 def _simulated_discrepancies(model: Simulator, seed: int, draws: range) -> list[Floats | None]:
     answers: list[Floats | None] = []
+    effects = OwnEffects(model)
     for draw in draws:
         outcome = model.draw(generator(seed, draw))
         try:
-            answers.append(discrepancies(model, outcome, predictors_given(model, outcome)))
+            answers.append(discrepancies(model, outcome, effects.predictors(outcome)))
         except FitError:
             answers.append(None)
     return answers

@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from herdstat.arrays import Bools, Floats
-from herdstat.engine.conditional import at_mode, places_of
-from herdstat.engine.problem import Problem, Term
-from herdstat.families.densities import BINOMIAL, Density
+from herdstat.arrays import Floats
 from herdstat.families.distributions import expit
 from herdstat.model.simulation import Simulator
 
@@ -13,40 +10,6 @@ OUTLYING = 0.001
 """A row is an outlier if so extreme a value has less than this chance."""
 
 DISPERSION, ZERO_SCORE, SURPRISE, OUTLIERS = range(4)
-
-
-def predictors_given(model: Simulator, outcome: Floats) -> Floats:
-    """The linear predictors with the group effects that suit `outcome` best, at the fitted parameters."""
-    predictors, family = model.fixed.copy(), model.family
-    if family.zeros == "hurdle":
-        _add_effects(model, family.density, outcome, (0,), outcome > 0, predictors)
-        _add_effects(model, BINOMIAL, 1.0 * (outcome == 0), (1,), slice(None), predictors)
-    else:
-        _add_effects(model, family.density, outcome, tuple(range(len(predictors))), slice(None), predictors)
-    return predictors
-
-
-def _add_effects(
-    model: Simulator, density: Density, outcome: Floats, parts: tuple[int, ...], rows: Bools | slice, predictors: Floats
-) -> None:
-    chosen = [term for term in model.terms if term[0] in parts]
-    if not chosen or not (n_rows := len(outcome[rows])):
-        return
-    terms = tuple(
-        Term(parts.index(part), str(number), levels[rows], n_levels, tuple(loading[:, rows]))
-        for number, (part, levels, n_levels, loading) in enumerate(chosen)
-    )
-    offsets = tuple(model.fixed[part][rows] for part in parts)
-    trials = None if isinstance(model.trials, float) else model.trials
-    problem = Problem(density, outcome[rows], (np.empty((0, n_rows)),) * len(parts), offsets, terms, trials)
-    # The loadings already hold the covariance roots, so the engine's are identities.
-    parameters = [
-        density.parameter(model.dispersion) if kind == "dispersion" else float(row == column)
-        for kind, _, row, column in problem.parameter_names
-    ]
-    likelihood = at_mode(problem, np.array(parameters))
-    for (part, levels, _, loading), places in zip(chosen, places_of(likelihood), strict=True):
-        predictors[part] += np.einsum("ki,ik->i", loading, likelihood.space.u[places][levels])
 
 
 def discrepancies(model: Simulator, outcome: Floats, predictors: Floats) -> Floats:

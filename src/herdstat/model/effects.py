@@ -1,6 +1,7 @@
 """Each group's own effect, and how uncertain it is."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,6 +25,10 @@ class Effects:
     """Ascending keys i·len(modes) + j, with i ≤ j, of the effects that meet in some row."""
     covariances: Floats
     """For those pairs, given the coefficients. Effects that never meet are taken as independent."""
+
+    @cached_property
+    def variances(self) -> Floats:
+        return self.covariance(*[np.arange(len(self.modes))] * 2)
 
     def covariance(self, first: Ints, second: Ints) -> Floats:
         keys = np.minimum(first, second).astype(np.int64) * len(self.modes) + np.maximum(first, second)

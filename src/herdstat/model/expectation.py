@@ -136,7 +136,7 @@ def gradients(core: Core, rows: Rows, slopes: Linearised) -> tuple[Floats, Float
     estimates = core.estimates
     gradient = np.zeros((len(estimates.vector), len(rows)))
     for part, design in enumerate(rows.parts):
-        gradient[estimates.coefficient_slice(part)] = design.fixed.values * slopes.by_centre[part]
+        np.multiply(design.fixed.values, slopes.by_centre[part], out=gradient[estimates.coefficient_slice(part)])
     gradient[-1] = slopes.by_dispersion
     reaching = []
     for term, (block, loading) in enumerate(zip(rows.blocks, rows.loadings(estimates), strict=True)):
@@ -148,7 +148,9 @@ def gradients(core: Core, rows: Rows, slopes: Linearised) -> tuple[Floats, Float
             reaching += list(zip(core.effects.places[term][levels].T, by_effect, strict=True))
     variance = np.zeros(len(rows))
     for index, (places, slope) in enumerate(reaching):
-        gradient[: estimates.n_coefficients] += core.effects.sensitivity[places].T * slope
-        for other, (other_places, other_slope) in enumerate(reaching[: index + 1]):
-            variance += (1 + (other < index)) * slope * other_slope * core.effects.covariance(places, other_places)
+        for row, moves in zip(gradient, core.effects.sensitivity.T, strict=False):
+            row += moves[places] * slope
+        variance += slope**2 * core.effects.variances[places]
+        for other_places, other_slope in reaching[:index]:
+            variance += 2 * slope * other_slope * core.effects.covariance(places, other_places)
     return gradient, variance

@@ -49,10 +49,8 @@ class Learned:
         return replace(self, experts=learn_experts(self.parameters.estimate, cows, opinions))
 
 
-def learn(
-    cows: Cows, opinions: pd.DataFrame, settings: Settings, random: np.random.Generator, jobs: int | None = None
-) -> Learned:
-    likelihood = Likelihood(cows, settings.is_skewed, jobs)
+def learn(cows: Cows, opinions: pd.DataFrame, settings: Settings, random: np.random.Generator) -> Learned:
+    likelihood = Likelihood(cows, settings.is_skewed)
     by_ml = settings.method == "ml"
     learned = Learned(maximise(likelihood, random) if by_ml else sample_posterior(likelihood, settings, random))
     return learned.with_opinions(cows, opinions) if learned.parameters.converged else learned

@@ -1,10 +1,14 @@
 """`hs.fit_risk`."""
 
+import numpy as np
+
 from herdstat.calls import call_text
 from herdstat.data import Data
 from herdstat.data.spelling import as_text
+from herdstat.engine.threads import within_jobs
 from herdstat.errors import FitError, FormulaError
 from herdstat.formula.scaling import orthonormal
+from herdstat.model.estimation import estimate
 from herdstat.model.identifiability import require_distinct_effects, require_full_rank
 from herdstat.model.sample import Sample, read_sample
 from herdstat.parallel import require_jobs
@@ -19,6 +23,7 @@ from herdstat.risk.summary import Summary
 from herdstat.seeds import generator
 
 MOST_TERMS = 200
+_SUSPECT_ERROR = 10.0  # in log odds, over the range of a column
 
 
 def fit_risk(
@@ -63,7 +68,11 @@ def fit_risk(
     opinions = read_opinions(opinion, settings.herd_column, variables.table, cows.labels)
     _require_estimable(sample, cows, settings)
     survey = Survey(variables.table, cows, opinions, variables.index, variables.notes)
-    learned = learn(cows, opinions.frame, settings, generator(seed, 0), jobs)
+    with within_jobs(jobs):
+        learned = learn(cows, opinions.frame, settings, generator(seed, 0))
+        errors = learned.parameters.summary[1, :-2] * np.ptp(sample.parts[0].fixed.values, axis=1)
+        if method == "ml" and not (learned.parameters.converged and errors.max() < _SUSPECT_ERROR):
+            estimate(sample)  # it names the terms that separate the outcome, which priors would keep finite
     return RiskModel(
         origin=Origin(call, seed, (*survey.notes, *opinions.notes), survey.inputs),
         settings=settings,
@@ -82,13 +91,8 @@ def _require_estimable(sample: Sample, cows: Cows, settings: Settings) -> None:
         )
     require_distinct_effects(sample)
     require_full_rank(orthonormal(fixed.values), fixed.names, sample.n_rows)
-    if settings.method == "ml":
-        from herdstat.model.estimation import estimate
-
-        if not (cows.totals(cows.outcome) % cows.sizes).any():
-            raise FitError(
-                "In every herd the animals all have the same outcome, so the herd variance is infinite. Model the "
-                "herds themselves, one to a row, with fit and the binomial family."
-            )
-        # It names the terms that separate the outcome. Under priors they have a finite estimate, and get a note.
-        estimate(sample)
+    if settings.method == "ml" and not (cows.totals(cows.outcome) % cows.sizes).any():
+        raise FitError(
+            "In every herd the animals all have the same outcome, so the herd variance is infinite. Model the herds "
+            "themselves, one to a row, with fit and the binomial family."
+        )

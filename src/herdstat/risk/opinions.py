@@ -1,7 +1,7 @@
 """Experts' opinions on herds, read and checked."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias, Union
 
@@ -21,19 +21,20 @@ UNNAMED = "expert"
 
 @dataclass(frozen=True)
 class Opinions:
-    frame: pd.DataFrame = field(
-        default_factory=lambda: pd.DataFrame({"herd": [0], "expert": [""], "level": [1], "levels": [2]}).iloc[:0]
-    )
+    frame: pd.DataFrame
     """herd (its place among the labels), expert, level and levels."""
     notes: tuple[str, ...] = ()
     inputs: tuple[Path, ...] = ()
+
+
+_NONE = Opinions(pd.DataFrame({"herd": [0], "expert": [""], "level": [1], "levels": [2]}).iloc[:0])
 
 
 def read_opinions(opinion: Opinion, column: str, cows: Table, labels: Sequence[str]) -> Opinions:
     """On the herds `labels`. `cows` may name more herds, whose rows were all left out."""
     sources = [] if opinion is None else list(opinion) if isinstance(opinion, list | tuple) else [opinion]
     if not sources:
-        return Opinions()
+        return _NONE
     tables = [
         read_table(source, [column, "level", "levels"], optional=["expert"], called="the opinions")
         for source in sources

@@ -34,8 +34,7 @@ class Expert:
 
 
 def learn_experts(estimate: Floats, cows: Cows, opinions: pd.DataFrame) -> tuple[Expert, ...]:
-    opinions = opinions[cows.sizes[opinions["herd"]] > 0]
-    if opinions.empty:
+    if opinions.empty or (opinions := opinions[cows.sizes[opinions["herd"]] > 0]).empty:
         return ()
     draws = Draws.of(estimate[None])
     herds, places = np.unique(opinions["herd"], return_inverse=True)

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from herdstat.errors import FitError, HerdstatError, require_choice, require_whole
+from herdstat.seeds import generator
 from herdstat.trajectories.evidence import Evidence, weigh_evidence
 from herdstat.trajectories.mixture import Mixture
 from herdstat.trajectories.models import COVARIANCES, DISTRIBUTIONS, MEANS, Menu
 from herdstat.trajectories.sample import Herds
 from herdstat.trajectories.search import Tried, search
-from herdstat.trajectories.surplus import Surplus, without_surplus
+from herdstat.trajectories.skew import unskewed
+from herdstat.trajectories.surplus import MOST_HERDS, Surplus, overlap, without_surplus
 
 MOST_CLUSTERS = 30
 Names = str | Iterable[str] | None
@@ -100,7 +102,18 @@ def choose(herds: Herds, menu: Menu, starts: int, seed: int, jobs: int | None) -
     single = next((mixture for mixture in usable if mixture.model.clusters == 1), None)
     if single is None or single is best:
         return Choice(best, tried, None, surplus)
+    is_magnitude = herds.geometry.dim > 1 and not herds.geometry.is_shape
     evidence = weigh_evidence(herds, menu, best.model.clusters, seed, jobs)
     if evidence and not evidence.supports_clusters:
         return Choice(single, tried, evidence)
+    if is_magnitude and _is_one_skewed_group(herds, menu, best, seed, jobs):
+        return Choice(single, tried, None, Surplus(usable[0].model.clusters, overlap(herds, usable[0]), is_skew=True))
     return Choice(best, tried, evidence, surplus)
+
+
+def _is_one_skewed_group(herds: Herds, menu: Menu, best: Mixture, seed: int, jobs: int | None) -> bool:
+    """One cluster of logarithms must fit better than `best`, and leave no sign of clusters on that scale either."""
+    random = generator(seed, 8)
+    logged = unskewed(herds, best, random)
+    evidence = logged and weigh_evidence(logged.at_most(MOST_HERDS, random), menu, best.model.clusters, seed, jobs)
+    return isinstance(evidence, Evidence) and not evidence.supports_clusters

@@ -25,6 +25,8 @@ class Surplus:
 
     clusters: int
     overlap: float
+    is_skew: bool = False
+    """Whether the herds are one group on a logarithmic scale."""
 
 
 def without_surplus(herds: Herds, ranked: list[Mixture]) -> tuple[Mixture, Surplus | None]:

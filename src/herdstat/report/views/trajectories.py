@@ -53,7 +53,12 @@ def _answer(result: "Clustering") -> list[str]:
         verb = "fall into" if was_chosen else "were split, as asked, into"
         order = "level" if result.by == "magnitude" else "slope"
         first = f"The {herds}, {seen}, {verb} {count} clusters by {result.by}, numbered from the lowest {order} up."
-    if surplus := result.surplus:
+    if (surplus := result.surplus) and surplus.is_skew:
+        first += (
+            f" BIC alone would choose {surplus.clusters}, but the values are skewed, and on a logarithmic scale they "
+            f"form one group. To look at the clusters all the same, set clusters to {surplus.clusters}."
+        )
+    elif surplus:
         first += (
             f" BIC alone would choose {surplus.clusters}, but two of those overlap by {percent(surplus.overlap)}, "
             "as the pieces of one group do when it is not quite normal."
@@ -228,10 +233,11 @@ def _methods(result: "Clustering") -> str:
         span = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
         what = "The number of clusters" if result.method == "kmeans" else "The model"
         sentences.append(f"{what} was chosen by BIC among {len(result.tried)} mixtures of {span} clusters.")
-    if result.surplus:
+    if surplus := result.surplus:
+        overlap = f"{percent(surplus.overlap)} of one cluster would be placed in another"
+        reason = "one shifted log-normal cluster fitted better" if surplus.is_skew else overlap
         sentences.append(
-            f"A model of {result.surplus.clusters} clusters had a lower BIC, and was passed over because "
-            f"{percent(result.surplus.overlap)} of one cluster would be placed in another."
+            f"A model of {surplus.clusters} clusters had a lower BIC, and was passed over because {reason}."
         )
     if result.evidence:
         sentences.append(

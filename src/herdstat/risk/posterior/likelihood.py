@@ -20,9 +20,9 @@ _CELLS_WORTH_THREADS = 20_000_000
 class Likelihood:
     """A point holds the coefficients of `basis.columns`, the herd SD and, if the effects are skewed, the skew."""
 
-    def __init__(self, cows: Cows, is_skewed: bool, jobs: int | None = None) -> None:
+    def __init__(self, cows: Cows, is_skewed: bool) -> None:
         ordered, starts = cows.by_herd()
-        self.cows, self.is_skewed, self._jobs = ordered, is_skewed, jobs
+        self.cows, self.is_skewed = ordered, is_skewed
         self.basis = orthonormal(ordered.design.T)
         self.rank = len(self.basis.columns)
         self.size = self.rank + 1 + is_skewed
@@ -39,7 +39,7 @@ class Likelihood:
             parameters[: self.size] = chosen.T
             return integrate(self._herds, parameters, self._rule, with_gradient)
 
-        shared = self._jobs != 1 and len(points) * len(self.cows) > _CELLS_WORTH_THREADS
+        shared = len(points) * len(self.cows) > _CELLS_WORTH_THREADS
         values, gradients = zip(*(on_threads if shared else map)(batch, range(0, len(points), self._sets)), strict=True)
         return np.concatenate(values), np.hstack(gradients)[: self.size].T
 

@@ -5,6 +5,10 @@ from functools import partial
 import numpy as np
 
 from herdstat.arrays import Floats
+from herdstat.data import Factor
+from herdstat.engine.problem import Problem, Term
+from herdstat.engine.search import Search
+from herdstat.families.densities import BINOMIAL
 from herdstat.families.normal import normal_quantile
 from herdstat.risk.posterior.likelihood import Likelihood
 from herdstat.risk.posterior.parameters import SCORING_DRAWS, Parameters, representatives
@@ -16,20 +20,37 @@ _SKEW_STARTS = (0.0, -2.5, 2.5)
 
 
 def maximise(likelihood: Likelihood, random: np.random.Generator) -> Parameters:
-    rank, (start, guess) = likelihood.rank, likelihood.start()
-    density = partial(_penalised, likelihood)
-    starts = [np.append(start[:-1], skew) for skew in _SKEW_STARTS] if likelihood.is_skewed else [start]
-    peak = max((find_peak(density, start, guess) for start in starts), key=lambda peak: round(peak.value, 4))
+    peak, loglik, points_suffice = _by_engine(likelihood) or _by_own_quadrature(likelihood)
     noise = random.standard_normal((SCORING_DRAWS, likelihood.size))
-    probes = np.tile(peak.point, (3, 1))
-    probes[:, rank] *= [0.5, 1.0, 1.5]
-    points_suffice = likelihood.settle_points(probes)
-    peak = find_peak(density, peak.point, peak.covariance)
     draws = representatives(noise @ np.linalg.cholesky(peak.covariance).T, peak.point, peak.covariance)
-    loglik = float(likelihood(peak.point[None])[0][0])
     return Parameters(
         _wald(likelihood, peak), likelihood.as_reported(draws), True, loglik, peak.converged, points_suffice
     )
+
+
+def _by_engine(likelihood: Likelihood) -> tuple[Peak, float, bool] | None:
+    """None where it gives no covariance to draw from: for skewed effects, and at a boundary."""
+    if likelihood.is_skewed:
+        return None
+    cows = likelihood.cows
+    herds = Factor(cows.herd, cows.labels).take(np.ones(len(cows), bool))
+    term = Term(0, "herd", herds.codes, len(herds.levels))
+    columns = np.ascontiguousarray(likelihood.basis.columns)
+    found = Search().solve(Problem(BINOMIAL, cows.outcome, (columns,), (cows.offset,), (term,)))
+    if not found.converged or len(found.unidentified) or abs(found.parameters[-1]) < _NO_SD:
+        return None
+    return Peak(found.parameters, found.loglik, found.covariance, True), float(found.loglik), found.points_suffice
+
+
+def _by_own_quadrature(likelihood: Likelihood) -> tuple[Peak, float, bool]:
+    (start, guess), density = likelihood.start(), partial(_penalised, likelihood)
+    starts = [np.append(start[:-1], skew) for skew in _SKEW_STARTS] if likelihood.is_skewed else [start]
+    peak = max((find_peak(density, start, guess) for start in starts), key=lambda peak: round(peak.value, 4))
+    probes = np.tile(peak.point, (3, 1))
+    probes[:, likelihood.rank] *= [0.5, 1.0, 1.5]
+    points_suffice = likelihood.settle_points(probes)
+    peak = find_peak(density, peak.point, peak.covariance)
+    return peak, float(likelihood(peak.point[None])[0][0]), points_suffice
 
 
 def _penalised(likelihood: Likelihood, points: Floats, with_gradient: bool) -> tuple[Floats, Floats]:

@@ -58,7 +58,7 @@ class Trial:
                 "Validation needs cases, and animals that are not, in more herds."
             )
         settings = replace(self.settings, draws=_FIRST_DRAWS)
-        learned = learn(training, self.opinions, settings, generator(self.seed, 3, fold), jobs=1)
+        learned = learn(training, self.opinions, settings, generator(self.seed, 3, fold))
         if not learned.parameters.converged:
             raise FitError(f"Without the herds of fold {fold + 1}, the fit did not converge. Try a simpler model.")
         yardsticks = find_yardsticks(learned, training, self.opinions, self.trust, self.seed)

@@ -17,6 +17,7 @@ from herdstat.trajectories.reading.recipe import Recipe
 from herdstat.trajectories.reading.times import Times, has_number, read_times, times_in_labels
 
 MOST_CELLS = 30_000_000
+_PIECES, _BITS_PER_PIECE = 3, 30
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,16 @@ def read_courses(data: Data, recipe: Recipe, sheet: str | int | None) -> Reading
     courses = Courses(ids, times, _cell_means(herd, time, value, (len(ids), len(times))), value_name)
     if len(value) > (visits := int((~np.isnan(courses.values)).sum())):
         notes.append(f"{len(value):,} results were averaged within herd and time, into {visits:,} visits.")
-    return Reading(recipe, table, courses, (*table.notes, *notes), row, herd, time, value)
+    return Reading(
+        recipe,
+        table,
+        courses,
+        (*table.notes, *notes),
+        row.astype(np.int32),
+        herd.astype(np.int32),
+        time.astype(np.int32),
+        value,
+    )
 
 
 def _completed(recipe: Recipe, table: Table, notes: list[str]) -> Recipe:
@@ -153,8 +163,15 @@ def _cell_means(herd: Ints, time: Ints, value: Floats, shape: tuple[int, int]) -
         )
     cell = herd * shape[1] + time
     counts = np.bincount(cell, minlength=size)
-    if counts.max() > 2:
-        # Added from the smallest up, so that the order of the rows cannot change the last digit.
-        order = np.argsort(value)
-        cell, value = cell[order], value[order]
-    return (np.bincount(cell, value, size) / np.where(counts, counts, np.nan)).reshape(shape)
+    return (_sums(cell, value, size) / np.where(counts, counts, np.nan)).reshape(shape)
+
+
+def _sums(cell: Ints, value: Floats, size: int) -> Floats:
+    """In pieces short enough to add up exactly, so that the order of the rows cannot change the last digit."""
+    unit, total = 2.0 ** np.frexp(np.abs(value).max())[1], np.zeros(size)
+    for _ in range(_PIECES):
+        unit /= 2.0**_BITS_PER_PIECE
+        piece = np.rint(value / unit) * unit
+        total += np.bincount(cell, piece, size)
+        value = value - piece
+    return total
