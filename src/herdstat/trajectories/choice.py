@@ -112,8 +112,8 @@ def choose(herds: Herds, menu: Menu, starts: int, seed: int, jobs: int | None) -
 
 
 def _is_one_skewed_group(herds: Herds, menu: Menu, best: Mixture, seed: int, jobs: int | None) -> bool:
-    """One cluster of logarithms must fit better than `best`, and leave no sign of clusters on that scale either."""
+    """One cluster without the skew must fit better than `best`, and leave no sign of clusters on that scale either."""
     random = generator(seed, 8)
-    logged = unskewed(herds, best, random)
-    evidence = logged and weigh_evidence(logged.at_most(MOST_HERDS, random), menu, best.model.clusters, seed, jobs)
+    evened = unskewed(herds, best, random)
+    evidence = evened and weigh_evidence(evened.at_most(MOST_HERDS, random), menu, best.model.clusters, seed, jobs)
     return isinstance(evidence, Evidence) and not evidence.supports_clusters

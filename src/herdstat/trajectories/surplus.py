@@ -26,7 +26,7 @@ class Surplus:
     clusters: int
     overlap: float
     is_skew: bool = False
-    """Whether the herds are one group on a logarithmic scale."""
+    """Whether the herds are one group once their skew is taken out."""
 
 
 def without_surplus(herds: Herds, ranked: list[Mixture]) -> tuple[Mixture, Surplus | None]:

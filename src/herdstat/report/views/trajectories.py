@@ -55,7 +55,7 @@ def _answer(result: "Clustering") -> list[str]:
         first = f"The {herds}, {seen}, {verb} {count} clusters by {result.by}, numbered from the lowest {order} up."
     if (surplus := result.surplus) and surplus.is_skew:
         first += (
-            f" BIC alone would choose {surplus.clusters}, but the values are skewed, and on a logarithmic scale they "
+            f" BIC alone would choose {surplus.clusters}, but the values are skewed, and allowing for that they "
             f"form one group. To look at the clusters all the same, set clusters to {surplus.clusters}."
         )
     elif surplus:
@@ -235,7 +235,7 @@ def _methods(result: "Clustering") -> str:
         sentences.append(f"{what} was chosen by BIC among {len(result.tried)} mixtures of {span} clusters.")
     if surplus := result.surplus:
         overlap = f"{percent(surplus.overlap)} of one cluster would be placed in another"
-        reason = "one shifted log-normal cluster fitted better" if surplus.is_skew else overlap
+        reason = "one cluster fitted better after a shifted Box–Cox transformation" if surplus.is_skew else overlap
         sentences.append(
             f"A model of {surplus.clusters} clusters had a lower BIC, and was passed over because {reason}."
         )
