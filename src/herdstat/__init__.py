@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from herdstat.saved import load
     from herdstat.trajectories.cluster import cluster
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `herdstat --help` does not wait for numba and pandas.
 _HOMES = {

@@ -1,13 +1,15 @@
 """A call as a user would type it, so that a report can say how to repeat it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from functools import cache
 from inspect import Parameter, signature
 from os import PathLike
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from herdstat.data import Table
 from herdstat.result import Result
 
 
@@ -30,8 +32,12 @@ def _defaults(function: Callable[..., Any]) -> dict[str, object]:
 
 def _shown(value: object, name: str) -> str:
     """A table goes by the name of its argument."""
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic | pd.Index):
         value = value.tolist()
+    elif isinstance(value, Set):
+        value = sorted(value)
+    elif isinstance(value, Table) and value.path:
+        value = value.path
     if value is None or isinstance(value, str | int | float | range):
         return repr(value)
     if isinstance(value, PathLike):

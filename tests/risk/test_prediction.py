@@ -176,3 +176,10 @@ def test_messages_say_which_table_is_at_fault(model, cows):
 def test_herds_numbered_in_a_categorical_can_be_joined(model, cows):
     numbered = cows.assign(herd=pd.Categorical(pd.factorize(cows["herd"])[0]))
     assert len(numbered.merge(model.predict_herds(numbered), on="herd")) == len(cows)
+
+
+def test_a_row_left_out_keeps_its_herd(model, cows):
+    new = cows.head(3).assign(herd=["a", "b", "c"], bhba=[1.0, np.nan, 0.5])
+    scored = model.predict(new, with_inputs=True)
+    assert scored["herd"].tolist() == ["a", "b", "c"]
+    assert scored["risk"].isna().tolist() == [False, True, False]

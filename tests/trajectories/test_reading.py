@@ -151,3 +151,13 @@ def test_identifiers_come_back_as_they_went_in(tmp_path):
     assert len(frame.merge(clustered(frame, clusters=4).membership, left_on="herd", right_on="id")) == len(frame)
     frame.astype({"herd": str}).replace({"herd": {"8": "007"}}).to_csv(path := tmp_path / "herds.csv", index=False)
     assert {"007", "7"} < set(hs.cluster(path, "herd", "year", "pp", clusters=4, **QUICK).membership["id"])
+
+
+def test_a_huge_code_in_one_herd_leaves_the_others_alone():
+    reading = read({"herd": list("aabb"), "t": [1, 2, 1, 2], "y": [0.25, 3.1, 1e30, 2.0]})
+    assert reading.courses.values.tolist() == [[0.25, 3.1], [1e30, 2.0]]
+
+
+def test_long_herd_numbers_stay_whole():
+    ids = np.array([7, 7, 2**63 + 1, 2**63 + 1], np.uint64)
+    assert read({"herd": ids, "t": [1, 2, 1, 2], "y": [1, 2, 3, 4]}).courses.ids.tolist() == [7, 2**63 + 1]

@@ -5,7 +5,6 @@ from typing import Any, Literal
 from herdstat.cli.delivery import deliver
 from herdstat.cli.model_options import (
     Check,
-    Draws,
     Event,
     Family,
     Formula,
@@ -31,7 +30,7 @@ def command(
     quadrature: Quadrature = None,
     reml: bool | None = None,
     interval: Literal["wald", "profile", "bootstrap"] = "wald",
-    draws: Draws = 999,
+    draws: int | None = None,
     check: Check = False,
     against: str | None = None,
     sheet: Sheet = None,
@@ -55,6 +54,8 @@ def command(
         Integrate out the fixed effects. By default only for the Gaussian family.
     interval
         How the 95% intervals are found.
+    draws
+        Refits for a bootstrap: by default 999 for intervals, and 199 for `--against`.
     against
         Show instead the likelihood-ratio test against this nested formula.
     """
@@ -69,16 +70,16 @@ def command(
     output.check(file, save=save)
     model: dict[str, Any] = {"zero": zero, "trials": trials, "multiplier": number_or_column(multiplier), "event": event}
     model |= {"quadrature": quadrature, "reml": reml, "sheet": sheet}
+    chance: dict[str, Any] = {"seed": computing.seed, "jobs": computing.jobs}
+    refits: dict[str, Any] = {} if draws is None else {"draws": draws}
     with scheduler_at(computing.scheduler):
         if against:
             # Read once: standard input cannot be read twice.
             table = read_table(file, [*parse(formula).columns, *parse(against).columns], sheet=sheet)
             first, second = (fit(text, table, family, **model) for text in (formula, against))
-            return deliver(first.lr_test(second, seed=computing.seed, jobs=computing.jobs), output)
-        result = fit(
-            formula, file, family, **model, interval=interval, draws=draws, seed=computing.seed, jobs=computing.jobs
-        )
+            return deliver(first.lr_test(second, **refits, **chance), output)
+        result = fit(formula, file, family, **model, interval=interval, **refits, **chance)
         require_converged(result.core, "report estimates")
         if check or output.report:
-            result = result.checked(seed=computing.seed, jobs=computing.jobs)
+            result = result.checked(**chance)
     return deliver(result, output, table=result.coefficients, save=save)

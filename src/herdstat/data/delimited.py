@@ -38,7 +38,8 @@ def read_delimited(content: bytes, source: str, wanted: Sequence[str]) -> Grid:
         raise DataError(f"{source} is not a table that herdstat can read. Save it as CSV or xlsx.")
     if encoding not in ("ascii", "utf-8"):  # which Arrow takes as they are
         content = content.decode(encoding, errors="replace").encode()
-    heads = {sign: _head(content, sign) for sign in _SEPARATORS}
+    start = content[:_HEAD_BYTES].decode(errors="ignore")
+    heads = {sign: _head(start, sign) for sign in _SEPARATORS}
     separator = max(heads, key=lambda sign: _fit(sign, heads[sign], wanted))
     head = heads[separator]
     require_within(source, max(map(len, head), default=0), MAX_COLUMNS, "columns")
@@ -62,10 +63,10 @@ def _records(text: str, separator: str) -> Any:
     return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 
-def _head(content: bytes, separator: str) -> list[list[str]]:
+def _head(text: str, separator: str) -> list[list[str]]:
     rows: list[list[str]] = []
     try:
-        rows.extend(islice(_records(content[:_HEAD_BYTES].decode(errors="ignore"), separator), HEAD_ROWS))
+        rows.extend(islice(_records(text, separator), HEAD_ROWS))
     except csv.Error:  # an endless cell: the wrong separator, or a quote that is reported later
         return rows
     return rows

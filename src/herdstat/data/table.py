@@ -116,7 +116,8 @@ class Table:
         storage = column.cells.categories.dtype.kind if column.is_categorical else column.storage
         if self.path or storage not in "iuf":
             return np.array(labels, object)
-        return np.array([int(label) if label.lstrip("-").isdecimal() else float(label) for label in labels])
+        # Through pandas, since numpy makes floats of whole numbers on both sides of 2⁶³.
+        return pd.Index([int(label) if label.lstrip("-").isdecimal() else float(label) for label in labels]).to_numpy()
 
     def error(self, name: str, position: int, problem: str) -> DataError:
         """An error to raise about one cell: 'In FILE, column NAME, line 7: PROBLEM.'"""

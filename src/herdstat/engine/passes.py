@@ -134,6 +134,7 @@ def leverage_pass(
     """The derivatives of direct·Σℓ − ½ tr(SH) with S = `inverse` and the mode held still.
 
     With leverages h = aᵀSa, sums = (direct·ℓ_φ + ½ hℓ″_φ summed, [A X]ᵀ(direct·ℓ′ + ½ hℓ‴), the derivative in Λ).
+    Where `mode_shift_pass` follows, it adds the share of X, so that those columns are read once.
     """
     clear(sums)
     vector, by_root = sums[1 : 1 + len(model.effects)], sums[1 + len(model.effects) :]

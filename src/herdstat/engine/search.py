@@ -85,7 +85,7 @@ class Search:
         point, inverse = start(likelihood, first_guess(smaller))
         # Laplace can be out by about a unit for each group, where `best` was integrated exactly.
         bar = best.loglik - _FAR_BELOW - (best.points > 1) * likelihood.space.n_effects
-        if not point.value < bar:
+        if not -math.inf < point.value < bar:
             return False
         point, _, settled = climb(
             likelihood, point, inverse, smaller.reach[likelihood.implicit :], (bar - point.value) / 100

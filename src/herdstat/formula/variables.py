@@ -36,6 +36,8 @@ class Variables:
     coding: Coding
     left_out: Mapping[str, int] = field(default_factory=dict)
     """For each column that had gaps, how many."""
+    all_groups: Mapping[str, Factor] = field(default_factory=dict)
+    """For every row of the table, also those left out."""
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -156,7 +158,7 @@ def read_variables(
                 gaps |= {column: groups[column].codes < 0} if coding is None else {}
     gaps = {column: np.isnan(values) for column, values in numbers.items()} | gaps
     left_out = {column: count for column, missing in gaps.items() if (count := int(np.count_nonzero(missing)))}
-    variables = Variables(table, np.arange(len(table)), numbers, factors, groups, coding or Coding(), left_out)
+    variables = Variables(table, np.arange(len(table)), numbers, factors, groups, coding or Coding(), left_out, groups)
     if not left_out:
         return variables
     variables = variables.take(~np.logical_or.reduce([gaps[column] for column in left_out]), coding is None)

@@ -1,13 +1,13 @@
 """Rows placed in a fitted model: their predictors, with known groups' effects and the spread of new ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from herdstat.arrays import Floats, Ints
-from herdstat.data import Data, read_table
+from herdstat.data import Data, Factor, read_table
 from herdstat.formula.grouping import match_levels
 from herdstat.formula.parse import Formula
 from herdstat.formula.variables import Variables, read_variables
@@ -105,19 +105,26 @@ def read_rows(core: Core, data: Data, sheet: str | int | None = None) -> tuple[R
 
 
 def in_input_order(frame: pd.DataFrame, variables: Variables, inputs: Sequence[Formula]) -> pd.DataFrame:
-    """Predictions behind the columns of `inputs`, with the user's index and an empty row for each one left out."""
-    shown: dict[str, object] = {}
+    """Predictions behind the columns of `inputs`, with the user's index. A row left out keeps only its groups."""
+    groups = {name: _categorical(group) for name, group in variables.all_groups.items()} if inputs else {}
+    predictors: dict[str, object] = {}
     for formula in inputs:
-        factors = {e.columns[0]: variables.factors[e.text] for e in formula.predictors if e.text in variables.factors}
-        for name, factor in {**variables.groups, **factors}.items():
-            shown[name] = pd.Categorical.from_codes(factor.codes, pd.Index(factor.levels, dtype=object))
-        shown |= {name: variables.numbers[name] for name in formula.columns if name in variables.numbers}
-    if shown:
-        named = {f"{name} (input)" if name in frame else name: values for name, values in shown.items()}
-        frame = pd.concat([pd.DataFrame(named, index=frame.index), frame], axis=1)
+        factors = (each for each in formula.predictors if each.text in variables.factors)
+        predictors |= {each.columns[0]: _categorical(variables.factors[each.text]) for each in factors}
+        predictors |= {name: variables.numbers[name] for name in formula.columns if name in variables.numbers}
+    frame = _behind({name: values for name, values in predictors.items() if name not in groups}, frame)
     if len(frame) < len(variables.table):
         frame = frame.astype({"new_group": "boolean"} if "new_group" in frame else {})
         frame = frame.set_axis(pd.Index(variables.rows)).reindex(range(len(variables.table)))
-    frame = frame.set_axis(variables.table.index)
+    frame = _behind(groups, frame).set_axis(variables.table.index)
     frame.attrs["notes"] = list(variables.notes)
     return frame
+
+
+def _categorical(factor: Factor) -> pd.Categorical:
+    return pd.Categorical.from_codes(factor.codes, pd.Index(factor.levels, dtype=object))
+
+
+def _behind(columns: Mapping[str, object], frame: pd.DataFrame) -> pd.DataFrame:
+    named = {f"{name} (input)" if name in frame else name: values for name, values in columns.items()}
+    return pd.concat([pd.DataFrame(named, index=frame.index), frame], axis=1) if named else frame

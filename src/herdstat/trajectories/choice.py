@@ -86,7 +86,7 @@ def _herds_needed(clusters: int, dim: int) -> int:
 
 
 def choose(herds: Herds, menu: Menu, starts: int, seed: int, jobs: int | None) -> Choice:
-    """The lowest BIC without surplus clusters; but one, if it is on the menu and data without any gain as much."""
+    """The lowest BIC without surplus clusters; but one, if it is on the menu and chance or skew explains the rest."""
     tried = search(herds, menu, starts, seed, jobs)
     usable = [entry.mixture for entry in tried if not entry.mixture.collapsed]
     if not usable:

@@ -48,7 +48,7 @@ class Clustering(Result):
     evidence: Evidence | None
     """The test against one cluster, where one was run."""
     surplus: Surplus | None
-    """The model with a lower BIC, where its further clusters only cut up real ones."""
+    """The model with a lower BIC, where its further clusters only cut up real ones, or one skewed group."""
     stability: Stability | None
     covariates: ClusterProfile | None = None
     """The profile that was asked for in the call."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from herdstat import saved
 from herdstat.arrays import Floats
@@ -81,7 +82,7 @@ def _courses(stored: Mapping[str, Any]) -> Courses:
     labels, ids = tuple(map(str, stored["times"]["labels"])), stored["ids"]
     times = Times(_finite(stored["times"]["positions"], len(labels)), labels, str(stored["times"]["unit"]))
     values = np.array(stored["values"], float).reshape(len(ids), len(times))
-    return Courses(np.array(ids, object if isinstance(ids[0], str) else None), times, values, str(stored["value_name"]))
+    return Courses(pd.Index(ids).to_numpy(), times, values, str(stored["value_name"]))
 
 
 def _finite(stored: Any, *shape: int) -> Floats:

@@ -57,7 +57,7 @@ class Trial:
                 f"Without the herds of fold {fold + 1}, the outcome has only one value, so no model can be fitted. "
                 "Validation needs cases, and animals that are not, in more herds."
             )
-        settings = replace(self.settings, draws=_FIRST_DRAWS)
+        settings = self.settings if self.settings.draws > Settings.draws else replace(self.settings, draws=_FIRST_DRAWS)
         learned = learn(training, self.opinions, settings, generator(self.seed, 3, fold))
         if not learned.parameters.converged:
             raise FitError(f"Without the herds of fold {fold + 1}, the fit did not converge. Try a simpler model.")

@@ -174,4 +174,4 @@ def _sums(cell: Ints, value: Floats, size: int) -> Floats:
         piece = np.rint(value / unit) * unit
         total += np.bincount(cell, piece, size)
         value = value - piece
-    return total
+    return total + np.bincount(cell, value, size)  # what is left counts only beside a code such as 1e30
