@@ -57,11 +57,12 @@ def trouble(seed):
     found = {}
     for family, fit in fits.items():
         str(fit)
+        contained = [hs.fit("y ~ x + arm", data, family, multiplier=1), *(fits[inner] for inner in CONTAINS[family])]
         if not fit.converged:
             found[family] = "infinite variance, named" if fit.boundaries else "not converged"
         elif fit.coefficients["se"].isna().any() and not fit.boundaries:
             found[family] = "unnamed boundary"
-        elif any(fits[inner].converged and fit.loglik < fits[inner].loglik - 1e-3 for inner in CONTAINS[family]):
+        elif any(inner.converged and fit.loglik < inner.loglik - 1e-3 for inner in contained):
             found[family] = "below a model that it contains"
     return found
 

@@ -56,7 +56,12 @@ def agreement(times, seed):
 def risk(times, seed):
     data = studies.copies("ketosis", "herd", times, seed)
     case = Case("", KETOSIS, data, {"family": "binomial"})
-    yield "`fit_risk` by ML | GPBoost", beside_gpboost(lambda: hs.fit_risk(KETOSIS, data, method="ml"), case)
+    laplace = beside_gpboost(lambda: hs.fit(KETOSIS, data, "binomial", quadrature=1), case)
+    yield "`fit`, `binomial` | GPBoost", laplace
+    yield (
+        "`fit_risk` by ML, with quadrature | GPBoost, by Laplace",
+        beside_gpboost(lambda: hs.fit_risk(KETOSIS, data, method="ml"), case),
+    )
 
 
 def clusters(times, seed):

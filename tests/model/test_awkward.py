@@ -1,6 +1,7 @@
 """Bad input gets a message that names the cause, and an estimate at a boundary is named."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from simulated import herds
 
@@ -142,3 +143,15 @@ def test_a_fit_that_fails_shows_no_estimates_and_does_not_predict(monkeypatch):
     assert "Coefficients" not in str(fit)
     with pytest.raises(hs.HerdstatError, match="did not converge"):
         fit.predict()
+
+
+@pytest.mark.parametrize("start", [0.5, None])
+def test_groups_of_one_do_not_stand_in_for_overdispersion(monkeypatch, start):
+    """With huge counts they make a second peak, hundreds of units lower, to which a small dispersion leads."""
+    if start:
+        monkeypatch.setattr("herdstat.engine.starting._first_dispersion", lambda *_: start)
+    random = np.random.default_rng(0)
+    counts = random.negative_binomial(1.5, 1e-5, 300) * (random.random(300) > 0.3)
+    data = pd.DataFrame({"y": counts, "herd": range(300), "month": random.integers(0, 6, 300)})
+    plain = hs.fit("y ~ 1", data, multiplier=1)
+    assert hs.fit("y ~ 1 + (1|herd) + (1|month)", data, multiplier=1).loglik > plain.loglik - 1e-3

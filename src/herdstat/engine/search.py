@@ -73,7 +73,7 @@ class Search:
         ):
             rivals.append(problem.without_inflation())
         variances = (clear & problem.may_vanish)[: len(clear) - density.dispersed]
-        if mixed and not variances.any():
+        if mixed and (not variances.any() or (tiny and density.without_dispersion and not clear[-1])):
             rivals.append(replace(problem, terms=()))
         return rivals
 

@@ -12,6 +12,7 @@ from herdstat.families import derivatives
 
 _RIDGE = 0.25
 _LOOSE = 0.05
+_USUAL_DISPERSION = 0.5
 _MANY_COLUMNS = 15
 _RESCALINGS = 3
 _WORTH_RESCALING = 2.0  # roughly the log-likelihood to be gained
@@ -42,7 +43,19 @@ def first_guess(problem: Problem, share_of_zeros: float = 0.5) -> Floats:
         for columns, level, offset in zip(problem.fixed, levels, problem.offsets, strict=True)
     ]
     roots = [0.6 * (row == column) for kind, _, row, column in problem.parameter_names if kind == "root"]
-    return np.concatenate([*fixed, roots, [density.parameter(0.5)] * density.dispersed])
+    dispersion = [density.parameter(_first_dispersion(problem, math.exp(level)))] if density.dispersed else []
+    return np.concatenate([*fixed, roots, dispersion])
+
+
+def _first_dispersion(problem: Problem, mean: float) -> float:
+    """Near the φ of one negative binomial with as many zeros, less what predictors and groups may explain."""
+    code, zeros = problem.density.code, 1 - np.count_nonzero(problem.outcome) / len(problem.outcome)
+    if code not in (derivatives.NEGBIN, derivatives.NEGBIN1) or not 0 < zeros < 1:
+        return _USUAL_DISPERSION
+    dispersion = 10.0
+    for _ in range(5):
+        dispersion = math.log1p(dispersion * mean) / -math.log(zeros)
+    return max(min(dispersion - 2, 20.0) * (mean if code == derivatives.NEGBIN1 else 1.0), _USUAL_DISPERSION)
 
 
 def start(likelihood: Likelihood, guess: Floats) -> tuple[Point, Floats]:
