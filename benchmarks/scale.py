@@ -127,9 +127,14 @@ def one_large_fit(rows, seed):
 
 def national(options):
     """A negative binomial model with 100 rows to a herd, by the default quadrature. The peak includes the data."""
-    for rows, threads in ((100_000, "2"), (1_000_000, "2"), (10_000_000, "2"), (10_000_000, "1")):
-        found = in_own_process(f"one_large_fit({rows}, {options.seed})", HERDSTAT_THREADS=threads)
-        print(f"{rows:,} rows, {threads} threads:", found, flush=True)
+    cases = [(100_000, "2"), (1_000_000, "2"), (10_000_000, "2"), (10_000_000, "1")]
+    runs = [
+        {"rows": rows, "threads": threads}
+        | in_own_process(f"one_large_fit({rows}, {options.seed})", HERDSTAT_THREADS=threads)
+        for rows, threads in 5 * cases  # by turns, since a shared machine's speed drifts
+    ]
+    summary = {"seconds": ["median", "min", "max"], "peak GB": "max", "points": "max"}
+    print(pd.DataFrame(runs).groupby(["rows", "loglik", "threads"]).agg(summary).round(2).to_string())
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """The `herdstat` command. It loads only the command that is asked for, so that help is instant."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -70,5 +72,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    # Searching the imported libraries for garbage, as they load and again at exit, takes a third of a short run.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     tolerate_any_text()
     sys.exit(run(sys.argv[1:]))
