@@ -107,13 +107,15 @@ def commands(options):
         for name, line in COMMANDS.items():
             if options.only not in name or (times > 1 and name in ("--help", "example")):
                 continue
-            for _ in range(2 if times == 1 else 1):  # the first may compile
+            own_cache = os.environ | {"HERDSTAT_CACHE": str(Path(f"cache of {name}").resolve())}
+            for heading in ["First run"] * (times == options.times[0]) + [f"{times:,}×"]:
                 Path("form.xlsx").unlink(missing_ok=True)
                 began = time.perf_counter()
-                printed = subprocess.check_output([sys.executable, "-c", LAUNCHER, program, *shlex.split(line)])
-            cost = cell(time.perf_counter() - began, int(printed.split()[-1]) / 1e6)
-            found.setdefault(f"{times:,}×", {})[name] = cost
-            print(f"  {times}, {name}: {cost}", file=sys.stderr, flush=True)
+                command = [sys.executable, "-c", LAUNCHER, program, *shlex.split(line)]
+                printed = subprocess.check_output(command, env=own_cache)
+                cost = cell(time.perf_counter() - began, int(printed.split()[-1]) / 1e6)
+                found.setdefault(heading, {})[name] = cost
+                print(f"  {heading}, {name}: {cost}", file=sys.stderr, flush=True)
     show(found)
 
 

@@ -62,10 +62,13 @@ def _compiled(function: Function, **options: Any) -> Function:
     theirs = _config.CACHE_DIR
     _config.CACHE_DIR = str(root / _fingerprint(Path(function.__code__.co_filename))) if root else theirs
     try:
-        decorate = numba.njit(cache=bool(root), nogil=True, **_COMMON, **options)
-        return cast(Function, decorate(function))
+        compiled: Any = numba.njit(cache=bool(root), nogil=True, **_COMMON, **options)(function)
     finally:
         _config.CACHE_DIR = theirs
+    # numba would compile it again for each constant that another kernel passes.
+    compile_for = compiled.compile
+    compiled.compile = lambda types: compile_for(tuple(map(numba.types.unliteral, types)))
+    return cast(Function, compiled)
 
 
 @cache

@@ -107,7 +107,7 @@ class Quadrature:
 
 @lean_kernel
 def _load_reach(model: Model, work: Floats, low: int, high: int, spread: Floats) -> None:
-    load(model, work, low, high, False, False)
+    load(model, work, low, high, False, 0)
     for part in range(len(model.baseline)):
         multiply(work, _CENTRE + part, 1.0, PREDICTOR + part, ONES, high - low)
         for c in range(len(spread)):
