@@ -60,6 +60,14 @@ def test_any_number_of_cores_gives_the_same(model):
     assert model.validate(folds=3, jobs=1).to_dict() == model.validate(folds=3, jobs=2).to_dict()
 
 
+@pytest.mark.parametrize("scheme", ["split", "apparent", "external"])
+def test_one_job_stays_on_one_thread(model, cows, monkeypatch, scheme):
+    monkeypatch.setenv("HERDSTAT_THREADS", "2")
+    monkeypatch.setattr("herdstat.risk.scoring.animals._PIECE", 100)
+    monkeypatch.setattr("herdstat.engine.threads._pool", lambda *_: pytest.fail("Threads were used."))
+    model.validate(cows if scheme == "external" else None, scheme=scheme, resamples=0, jobs=1)
+
+
 def test_a_predictor_worse_than_chance_stays_below_a_half(model, cows, tmp_path):
     loaded = hs.load(model.save(tmp_path / "m.json"))
     assert loaded.validate(cows.assign(ketosis=1 - cows["ketosis"])).table.loc[0, "auc"] < 0.3

@@ -10,6 +10,7 @@ import pandas as pd
 
 from herdstat.calls import call_text
 from herdstat.data import Data
+from herdstat.engine.threads import within_jobs
 from herdstat.errors import FitError, HerdstatError
 from herdstat.files import PathName
 from herdstat.formula.matrix import INTERCEPT
@@ -214,9 +215,10 @@ class RiskModel(Result):
         """
         self._require_converged("validate")
         call = call_text(RiskModel.validate, locals())
-        return validate(
-            self, call, data, scheme, folds, opinion, trust, alarm, least_size, resamples, sheet, seed, jobs
-        )
+        with within_jobs(jobs):
+            return validate(
+                self, call, data, scheme, folds, opinion, trust, alarm, least_size, resamples, sheet, seed, jobs
+            )
 
     def save(self, path: PathName) -> Path:
         """As JSON, without any animal or herd."""

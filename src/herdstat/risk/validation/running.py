@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from herdstat.data import Data
-from herdstat.engine.threads import within_jobs
 from herdstat.errors import DataError, HerdstatError, require_choice, require_proportion, require_whole
 from herdstat.parallel import parallel_map, require_jobs
 from herdstat.result import Origin
@@ -77,8 +76,6 @@ def validate(
             "be measured. Validate on more herds."
         )
     inputs = (*model.origin.inputs, *survey.inputs)
-    with within_jobs(jobs):
-        subsets = subset_table(found, least_size, seed)
     return Validation(
         origin=Origin(model.origin.call + call, seed, tuple(notes), inputs),
         settings=model.settings,
@@ -91,7 +88,7 @@ def validate(
         index=survey.index[found.rows],
         _table=accuracy_table(found, resamples, seed),
         _opinions=opinion_table(found.cows, opinions),
-        _subsets=subsets,
+        _subsets=subset_table(found, least_size, seed),
     )
 
 
