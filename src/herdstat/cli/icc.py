@@ -5,7 +5,6 @@ from typing import Literal
 from herdstat.cli.agreement_options import Differ, assignments
 from herdstat.cli.delivery import deliver
 from herdstat.cli.model_options import (
-    Draws,
     Event,
     Family,
     Formula,
@@ -36,7 +35,7 @@ def command(
     event: Event = None,
     quadrature: Quadrature = None,
     level: Level = 0.95,
-    draws: Draws = 999,
+    draws: int = 999,
     sheet: Sheet = None,
     computing: Computing = COMPUTING,
     output: Output = PRINT,
@@ -57,6 +56,8 @@ def command(
         ml is the paper's.
     interval
         bootstrap is the paper's.
+    draws
+        Refits for the bootstrap.
     unit_effect
         Add an effect for the sampled unit, such as one pen on one day. The paper has none.
     transform

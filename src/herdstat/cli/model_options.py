@@ -16,7 +16,6 @@ Multiplier = Annotated[str | None, Parameter(help="The number or column by which
 Quadrature = Annotated[
     int | None, Parameter(help="Points per random effect; 1 is Laplace. By default as many as matter.")
 ]
-Draws = Annotated[int, Parameter(help="Refits for the bootstrap.")]
 Check = Annotated[
     bool, Parameter(help="Test the dispersion, zeros and outliers, as a report does.", negative=(), show_default=False)
 ]
