@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import herdstat as hs
-from herdstat.parallel import parallel_map
+from herdstat.runtime.parallel import parallel_map
 from herdstat.trajectories.space import WAYS
 
 HERDS, YEARS = 39, np.arange(4.0)

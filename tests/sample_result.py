@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from herdstat import saved
 from herdstat.report.document import Document, Plot, Table, Verdict
-from herdstat.result import Origin, Result, plain
+from herdstat.results import saved
+from herdstat.results.result import Origin, Result, plain
 
 HERDS = ["<b>A</b>", "=1+1", "$x_1$", "$\\nonsense{$", "_a", "[red]Höfe[/red]"]
 

@@ -8,9 +8,10 @@ import sys
 import pytest
 
 import herdstat as hs
-from herdstat import HerdstatError, parallel
+from herdstat import HerdstatError
 from herdstat.cli import main
-from herdstat.parallel import parallel_map, scheduler_at
+from herdstat.runtime import parallel
+from herdstat.runtime.parallel import parallel_map, scheduler_at
 
 COLONIES = "count ~ 1 + (1|dairy/pen) + (1|day) + (1|vet)"
 WORK = {

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from herdstat import HerdstatError
-from herdstat.files import write_whole
+from herdstat.results.files import write_whole
 
 
 @pytest.fixture

@@ -7,8 +7,9 @@ from itertools import count
 import numpy as np
 import pytest
 
-from herdstat import HerdstatError, parallel, progress
-from herdstat.parallel import parallel_map
+from herdstat import HerdstatError
+from herdstat.runtime import parallel, progress
+from herdstat.runtime.parallel import parallel_map
 
 
 def seeded_draw():
@@ -48,7 +49,8 @@ def test_a_map_inside_a_task_stays_in_its_process():
 
 
 def test_one_job_does_not_import_joblib():
-    code = "import sys, herdstat.parallel as p; p.parallel_map(abs, range(9), jobs=1); print('joblib' in sys.modules)"
+    code = "import sys, herdstat.runtime.parallel as p; p.parallel_map(abs, range(9), jobs=1)"
+    code += "; print('joblib' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import herdstat as hs
-from herdstat import saved
+from herdstat.results import saved
 
 
 @pytest.fixture

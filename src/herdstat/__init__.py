@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from herdstat.counts.compare import compare
     from herdstat.examples import example
     from herdstat.model.fitting import fit
+    from herdstat.results.saved import load
     from herdstat.risk.fitting import fit_risk
     from herdstat.risk.form import risk_form
-    from herdstat.saved import load
     from herdstat.trajectories.cluster import cluster
 
 __version__ = "0.2.0"
@@ -30,7 +30,7 @@ _HOMES = {
     "risk_form": "risk.form",
     "cluster": "trajectories.cluster",
     "example": "examples",
-    "load": "saved",
+    "load": "results.saved",
 }
 
 __all__ = [

@@ -14,7 +14,7 @@ from herdstat.cli import main
 from herdstat.cli.console import COMPILING
 from herdstat.cli.delivery import deliver, deliver_frame
 from herdstat.cli.options import PRINT, File, Output, Save
-from herdstat.result import Origin
+from herdstat.results.result import Origin
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_a_closed_pipe_is_quiet():
 def test_compiling_is_announced_once_and_only_on_first_use(tmp_path):
     (tmp_path / "script.py").write_text("""
 from herdstat.cli.console import announcing_compilation
-from herdstat.jit import kernel
+from herdstat.runtime.jit import kernel
 
 @kernel
 def double(x):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from herdstat.engine import threads
 from herdstat.engine.likelihood import Likelihood
 from herdstat.engine.problem import Problem, Term
 from herdstat.families import densities
+from herdstat.runtime import threads
 
 N = 600
 RANDOM = np.random.default_rng(0)

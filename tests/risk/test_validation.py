@@ -64,7 +64,7 @@ def test_any_number_of_cores_gives_the_same(model):
 def test_one_job_stays_on_one_thread(model, cows, monkeypatch, scheme):
     monkeypatch.setenv("HERDSTAT_THREADS", "2")
     monkeypatch.setattr("herdstat.risk.scoring.animals._PIECE", 100)
-    monkeypatch.setattr("herdstat.engine.threads._pool", lambda *_: pytest.fail("Threads were used."))
+    monkeypatch.setattr("herdstat.runtime.threads._pool", lambda *_: pytest.fail("Threads were used."))
     model.validate(cows if scheme == "external" else None, scheme=scheme, resamples=0, jobs=1)
 
 

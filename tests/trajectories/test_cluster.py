@@ -12,7 +12,7 @@ from scipy import stats
 from trajectories.simulated_herds import KINDS, YEARS, clustered, four_clusters, long
 
 import herdstat as hs
-from herdstat.parallel import scheduler_at
+from herdstat.runtime.parallel import scheduler_at
 from herdstat.trajectories import search
 from herdstat.trajectories.space import WAYS, imputed
 

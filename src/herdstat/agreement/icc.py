@@ -8,7 +8,6 @@ from herdstat.agreement.pairing import Names, as_names, check_differ, pair
 from herdstat.agreement.result import Agreement
 from herdstat.agreement.setting import setting_of
 from herdstat.agreement.transforms import COMPARATORS, TRANSFORMS, transformed
-from herdstat.calls import call_text
 from herdstat.data import Data, read_table
 from herdstat.data.spelling import as_text
 from herdstat.errors import HerdstatError, require_choice, require_flag, require_proportion
@@ -19,7 +18,8 @@ from herdstat.model.fitting import fit_of
 from herdstat.model.intervals import bootstrap_intervals
 from herdstat.model.sample import read_sample
 from herdstat.model.specification import Specification
-from herdstat.result import Origin
+from herdstat.results.calls import call_text
+from herdstat.results.result import Origin
 
 
 def icc(

@@ -7,12 +7,12 @@ import numpy as np
 
 from herdstat.agreement.moments import Predictor, pair_moments
 from herdstat.agreement.setting import Setting
-from herdstat.arrays import Floats
 from herdstat.engine.profile import Profile
 from herdstat.errors import FitError
 from herdstat.model.bootstrap import Bootstrap
 from herdstat.model.estimates import jacobians, natural_vector
 from herdstat.model.estimation import Estimation
+from herdstat.runtime.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.families.catalogue import Family
 from herdstat.families.distributions import Counts, expit
+from herdstat.runtime.arrays import Floats
 
 _LARGEST_VARIANCE = 150.0  # beyond it e^(2·variance) overflows, and the ICC has long stopped changing
 

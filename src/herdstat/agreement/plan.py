@@ -13,10 +13,10 @@ from herdstat.agreement.pairing import Names, as_names
 from herdstat.agreement.replicates import MOST_REPLICATES, Experiment, replicate
 from herdstat.agreement.result import Agreement
 from herdstat.agreement.truth import Truth, stated_truth
-from herdstat.calls import call_text
 from herdstat.errors import HerdstatError, require_choice, require_proportion, require_whole
-from herdstat.files import inputs_of
-from herdstat.result import Origin, Result, plain
+from herdstat.results.calls import call_text
+from herdstat.results.files import inputs_of
+from herdstat.results.result import Origin, Result, plain
 
 _SIZES = (1, 2, 3, 4, 5, 6, 8, 10, 15, 20)
 

@@ -12,15 +12,15 @@ from herdstat.agreement.pairing import check_differ, pair
 from herdstat.agreement.setting import setting_of
 from herdstat.agreement.transforms import COMPARATORS, on_scale
 from herdstat.agreement.truth import Truth
-from herdstat.arrays import Floats
 from herdstat.errors import HerdstatError, require_choice
 from herdstat.model.bootstrap import ROWS_WORTH_THREADS, Refits, batches_of, bootstrap
 from herdstat.model.estimation import estimate
 from herdstat.model.identifiability import require_distinct_effects
 from herdstat.model.sample import read_sample
 from herdstat.model.specification import Specification
-from herdstat.parallel import parallel_map
-from herdstat.seeds import generator
+from herdstat.runtime.arrays import Floats
+from herdstat.runtime.parallel import parallel_map
+from herdstat.runtime.seeds import generator
 
 ESTIMATORS = {
     "reml": "the default: REML, with the unit effect",

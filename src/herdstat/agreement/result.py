@@ -14,7 +14,7 @@ from herdstat.agreement.shares import variance_shares
 from herdstat.agreement.truth import Truth
 from herdstat.model.checks import Checks
 from herdstat.model.result import Fit
-from herdstat.result import Result, plain
+from herdstat.results.result import Result, plain
 
 _FEW_LEVELS = 10
 _WIDE = 0.2

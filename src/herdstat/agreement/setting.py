@@ -8,7 +8,6 @@ import numpy as np
 
 from herdstat.agreement.pairing import Pairing, differs
 from herdstat.agreement.truth import Source, Truth
-from herdstat.arrays import Floats
 from herdstat.data import Factor
 from herdstat.data.spelling import as_text
 from herdstat.errors import HerdstatError, did_you_mean
@@ -16,6 +15,7 @@ from herdstat.families.catalogue import Family
 from herdstat.formula.variables import Variables
 from herdstat.model.design import build_parts
 from herdstat.model.sample import Sample
+from herdstat.runtime.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from herdstat.agreement.layout import PAPER_DESIGN, Design, lay_out, parents_in
 from herdstat.agreement.pairing import Names, as_names
 from herdstat.agreement.replicates import MOST_REPLICATES, Experiment, replicate
 from herdstat.agreement.truth import nesting, stated_truth
-from herdstat.arrays import Floats
-from herdstat.calls import call_text
 from herdstat.errors import HerdstatError, require_choice, require_whole
-from herdstat.files import inputs_of
-from herdstat.result import Origin, Result, plain
+from herdstat.results.calls import call_text
+from herdstat.results.files import inputs_of
+from herdstat.results.result import Origin, Result, plain
+from herdstat.runtime.arrays import Floats
 
 Values = float | Sequence[float]
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.model.sample import Sample
+from herdstat.runtime.arrays import Floats
 
 TRANSFORMS = ("log", "sqrt")
 COMPARATORS = {"raw": None, "sqrt": "sqrt", "log": "log"}

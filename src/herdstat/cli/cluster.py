@@ -104,7 +104,7 @@ def command(
     colour
         With --herd, the column that colours its boxplots.
     """
-    from herdstat.parallel import scheduler_at
+    from herdstat.runtime.parallel import scheduler_at
     from herdstat.trajectories.cluster import cluster
 
     if (colour and not herd) or (herd and agreement) or (save and (herd or agreement)):

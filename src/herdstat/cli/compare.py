@@ -37,7 +37,7 @@ def command(
         What ranks the models.
     """
     from herdstat.counts.compare import compare
-    from herdstat.parallel import scheduler_at
+    from herdstat.runtime.parallel import scheduler_at
 
     output.check(file, save=save)
     factor = number_or_column(multiplier)

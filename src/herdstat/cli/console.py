@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from herdstat import compiling
 from herdstat.report.escapes import harmless
+from herdstat.runtime import compiling
 
 COMPILING = "Compiling for this machine. This happens only on first use, and takes up to half a minute."
 

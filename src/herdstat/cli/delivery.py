@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from herdstat.cli.console import tell
 from herdstat.cli.options import Output
 from herdstat.errors import HerdstatError
-from herdstat.files import write_whole
+from herdstat.results.files import write_whole
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from herdstat.report.document import Document
-    from herdstat.result import Origin, Result
+    from herdstat.results.result import Origin, Result
 
 
 def deliver(result: "Result", output: Output, *, table: "pd.DataFrame | None" = None, save: Path | None = None) -> None:
@@ -32,7 +32,7 @@ def deliver_frame(frame: "pd.DataFrame", title: str, answer: str, origin: "Origi
     """As `deliver`, for a command whose whole result is a table. --json prints `{"rows": [...], "notes": [...]}`."""
     from herdstat.report.document import Document, Table
     from herdstat.report.terminal import MOST_ROWS, render
-    from herdstat.result import plain
+    from herdstat.results.result import plain
 
     note = "--out writes them all to a file." if len(frame) > MOST_ROWS and output.out is None else ""
     document = Document(title, [answer], tables=[Table("", frame, note=note)], notes=origin.notes)

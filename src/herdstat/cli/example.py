@@ -23,9 +23,9 @@ def command(name: str | None = None, *, seed: int = 0, output: Output = PRINT) -
     seed
         Another seed gives other data from the same truth.
     """
-    from herdstat.calls import call_text
     from herdstat.examples import catalogue, example
-    from herdstat.result import Origin
+    from herdstat.results.calls import call_text
+    from herdstat.results.result import Origin
 
     output.check()
     if name is None:

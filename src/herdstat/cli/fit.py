@@ -63,7 +63,7 @@ def command(
     from herdstat.formula.parse import parse
     from herdstat.model.boundaries import require_converged
     from herdstat.model.fitting import fit
-    from herdstat.parallel import scheduler_at
+    from herdstat.runtime.parallel import scheduler_at
 
     if against and (save or check or output.out):
         raise HerdstatError("--against shows a test, so it does not go with --save, --check or --out.")

@@ -68,7 +68,7 @@ def command(
         Values of the covariates at which the ICC holds, as in age=3 sex=female.
     """
     from herdstat.agreement.icc import icc
-    from herdstat.parallel import scheduler_at
+    from herdstat.runtime.parallel import scheduler_at
 
     output.check(file)
     with scheduler_at(computing.scheduler):

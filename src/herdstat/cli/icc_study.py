@@ -54,7 +54,7 @@ def command(
         Data sets for each scenario.
     """
     from herdstat.agreement.study import icc_study
-    from herdstat.parallel import scheduler_at
+    from herdstat.runtime.parallel import scheduler_at
 
     rows = design_from("--design", design) if design else None
     output.check(rows if isinstance(rows, str) else None)

@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import Group, Parameter
 
 from herdstat.errors import HerdstatError
-from herdstat.files import (
+from herdstat.results.files import (
     MODEL_SUFFIXES,
     REPORT_SUFFIXES,
     TABLE_SUFFIXES,

@@ -69,7 +69,7 @@ def command(
     """
     from herdstat.agreement.icc import icc
     from herdstat.agreement.plan import plan
-    from herdstat.parallel import scheduler_at
+    from herdstat.runtime.parallel import scheduler_at
 
     if bool(file) != bool(formula) or bool(file) == bool(variances):
         raise HerdstatError("Give either a file of pilot data and its formula, or --variances.")

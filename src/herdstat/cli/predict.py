@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from herdstat.cli.delivery import deliver_frame
 from herdstat.cli.options import PRINT, File, Level, Output, Sheet
 from herdstat.errors import HerdstatError
-from herdstat.files import inputs_of
+from herdstat.results.files import inputs_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from herdstat.result import Origin
+    from herdstat.results.result import Origin
 
 
 def command(
@@ -41,7 +41,7 @@ def command(
     exceed
         Add the probability of a value above this.
     """
-    from herdstat.saved import load
+    from herdstat.results.saved import load
 
     output.check(model, file)
     loaded = load(model)
@@ -65,9 +65,9 @@ def command(
 
 def predicted(model: Path, method: Any, file: str, options: dict[str, Any]) -> tuple["pd.DataFrame", "Origin"]:
     """What a method of the model that was loaded from `model` makes of `file`, and where that came from."""
-    from herdstat.calls import call_text
-    from herdstat.result import Origin
-    from herdstat.saved import load
+    from herdstat.results.calls import call_text
+    from herdstat.results.result import Origin
+    from herdstat.results.saved import load
 
     frame, first = method(file, **options), next(iter(signature(method).parameters))
     call = call_text(load, {"path": model}) + call_text(method.__func__, {first: file, **options})

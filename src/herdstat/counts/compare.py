@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from herdstat.calls import call_text
 from herdstat.data import Data
 from herdstat.engine.search import Search
 from herdstat.errors import FitError, require_choice
@@ -20,7 +19,8 @@ from herdstat.model.identifiability import points_for
 from herdstat.model.result import Fit
 from herdstat.model.sample import Sample, read_sample
 from herdstat.model.specification import Specification
-from herdstat.result import Origin, Result, plain
+from herdstat.results.calls import call_text
+from herdstat.results.result import Origin, Result, plain
 
 FAMILIES = ("poisson", "negbin", "zip", "zinb", "hurdle-poisson", "hurdle-negbin")
 CRITERIA = ("aic", "bic", "caic")

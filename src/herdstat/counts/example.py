@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from herdstat.families.distributions import expit
-from herdstat.seeds import generator
+from herdstat.runtime.seeds import generator
 
 _VILLAGES, _PEOPLE = 18, 1642
 

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from herdstat.arrays import Ints
 from herdstat.data.foot import foot_notes
 from herdstat.data.grid import HEAD_ROWS, Grid
 from herdstat.data.header import find_header, require_one_row
@@ -15,6 +14,7 @@ from herdstat.data.names import locate, matching
 from herdstat.data.raw import RawTable
 from herdstat.data.spelling import MISSING, quoted
 from herdstat.errors import DataError
+from herdstat.runtime.arrays import Ints
 
 
 def cut_table(grid: Grid, needed: Sequence[str], optional: Sequence[str]) -> RawTable:

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from herdstat.arrays import Ints
 from herdstat.data.chunked import dictionary_encoded
 from herdstat.data.limits import MAX_LEVELS, require_within
 from herdstat.data.raw import RawTable
 from herdstat.data.spelling import MISSING, some, tidy_all
 from herdstat.errors import DataError
+from herdstat.runtime.arrays import Ints
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from herdstat.arrays import Ints
 from herdstat.data.chunked import may_hold
 from herdstat.data.grid import HEAD_ROWS, Grid
 from herdstat.data.header import find_header
 from herdstat.data.limits import MAX_CELLS, MAX_COLUMNS, require_within
 from herdstat.errors import DataError
+from herdstat.runtime.arrays import Ints
 
 _SEPARATORS = ",;\t| "
 _DECIMAL_COMMA = re.compile(r"-?[\d.]+,(\d\d?|\d{4,})")

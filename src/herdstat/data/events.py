@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.data.column import Column
 from herdstat.data.labels import label_texts
 from herdstat.data.spelling import as_text, label_key, quoted, some, tidy, truth
 from herdstat.errors import DataError, did_you_mean
+from herdstat.runtime.arrays import Floats
 
 
 def to_events(column: Column, event: object = None) -> tuple[Floats, str]:

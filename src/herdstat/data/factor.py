@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Bools, Ints
+from herdstat.runtime.arrays import Bools, Ints
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from herdstat.arrays import Ints
 from herdstat.data.grid import Grid
 from herdstat.data.numbers import is_number
 from herdstat.data.spelling import quoted
+from herdstat.runtime.arrays import Ints
 
 _SUMMARY = re.compile(
     r"(grand |overall |sub-? ?)?(totals?|totaa?le?|sum|summe|somme|suma|gesamt|insgesamt|mean|average|median|sd)"

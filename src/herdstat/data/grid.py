@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from herdstat.arrays import Ints
 from herdstat.data.spelling import tidy
+from herdstat.runtime.arrays import Ints
 
 HEAD_ROWS = 200
 """How far down the header is looked for."""

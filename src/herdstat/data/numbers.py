@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from herdstat.arrays import Floats
 from herdstat.data.chunked import map_chunks, may_hold, translated
 from herdstat.data.column import Column
 from herdstat.data.spelling import MISSING, quoted
+from herdstat.runtime.arrays import Floats
 
 
 def _number_pattern(decimal: str, grouping: str) -> re.Pattern[str]:

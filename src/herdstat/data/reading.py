@@ -19,7 +19,7 @@ from herdstat.data.spelling import as_text
 from herdstat.data.table import Table
 from herdstat.data.typed_files import STATS_READERS, read_parquet, read_stats_file
 from herdstat.errors import DataError, HerdstatError
-from herdstat.files import as_path, read_whole
+from herdstat.results.files import as_path, read_whole
 
 if TYPE_CHECKING:
     import polars as pl

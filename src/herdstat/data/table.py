@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Floats
 from herdstat.data.column import Column
 from herdstat.data.dates import distinct_dates, holds_dates_as_numbers, is_mostly_dates, to_dates
 from herdstat.data.events import to_events
@@ -18,6 +17,7 @@ from herdstat.data.numbers import is_mostly_numbers, plain_numbers, to_numbers
 from herdstat.data.raw import RawTable
 from herdstat.data.spelling import as_text, quoted
 from herdstat.errors import DataError
+from herdstat.runtime.arrays import Floats
 
 
 class Table:

@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
 from herdstat.engine.pattern import Pattern
-from herdstat.jit import lean_kernel
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.jit import lean_kernel
 
 _LAPACK_FROM = 96
 

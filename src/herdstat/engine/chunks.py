@@ -7,9 +7,9 @@ so that every intermediate stays in the first-level cache; `work` is that chunk'
 
 from typing import NamedTuple
 
-from herdstat.arrays import Floats, Ints
 from herdstat.families.derivatives import CHUNK, DENSITY_ROWS, OUTCOME, PREDICTOR
-from herdstat.jit import inlined, lean_kernel
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.jit import inlined, lean_kernel
 
 # Rows of `work` after those of the density.
 ONES = DENSITY_ROWS

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
 from herdstat.engine import cholesky
 from herdstat.engine.likelihood import TIGHT, Likelihood
 from herdstat.engine.solution import Solution
 from herdstat.errors import FitError
+from herdstat.runtime.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.engine import cholesky
 from herdstat.engine.mode import Mode
 from herdstat.engine.passes import leverage_pass, mode_shift_pass
 from herdstat.engine.problem import Problem
 from herdstat.engine.quadrature import Quadrature
 from herdstat.engine.workspace import Workspace
+from herdstat.runtime.arrays import Floats
 
 TIGHT = 1e-7
 BOUNDLESS_SD = 25.0  # on the log or logit scale the groups are then all or nothing, and the search is given up

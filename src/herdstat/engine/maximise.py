@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from herdstat.arrays import Bools, Floats
 from herdstat.engine.likelihood import BOUNDLESS_SD, TIGHT, Likelihood
 from herdstat.engine.optimiser import Objective, Point, Spectrum, climb, curvature
 from herdstat.engine.points import POINTS, add_points
 from herdstat.engine.solution import Solution, solution_at
+from herdstat.runtime.arrays import Bools, Floats
 
 _GAIN = 1e-5
 _FLAT_GAIN = 1e-8

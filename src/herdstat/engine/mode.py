@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
 from herdstat.engine import cholesky
 from herdstat.engine.passes import newton_pass
 from herdstat.engine.workspace import Workspace
-from herdstat.jit import lean_kernel
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.jit import lean_kernel
 
 _MOST_STEPS = 200
 _LONGEST_STEP = 3.0

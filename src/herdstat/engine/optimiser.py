@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from herdstat.arrays import Floats
+from herdstat.runtime.arrays import Floats
 
 # From parameters and a tolerance for inner iterations to the value and its gradient.
 Objective = Callable[[Floats, float], tuple[float, Floats]]

@@ -5,7 +5,6 @@ Each pass covers rows `begin` to `end` and overwrites `sums`, which is laid out 
 and a last block. `flat` is `work`, flattened. The first `joint` entries of β count among the effects.
 """
 
-from herdstat.arrays import Floats
 from herdstat.engine.chunks import (
     FREE,
     GATHERED,
@@ -43,7 +42,8 @@ from herdstat.families.derivatives import (
     THIRD,
     differentiate,
 )
-from herdstat.jit import inlined, lean_kernel
+from herdstat.runtime.arrays import Floats
+from herdstat.runtime.jit import inlined, lean_kernel
 
 
 @inlined

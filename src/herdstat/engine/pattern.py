@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from herdstat.arrays import Ints
 from herdstat.errors import FitError
-from herdstat.jit import lean_kernel
+from herdstat.runtime.arrays import Ints
+from herdstat.runtime.jit import lean_kernel
 
 MOST_ENTRIES = 150_000_000
 

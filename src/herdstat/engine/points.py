@@ -2,9 +2,9 @@
 
 import math
 
-from herdstat.arrays import Floats
 from herdstat.engine.likelihood import Likelihood
 from herdstat.engine.optimiser import Point
+from herdstat.runtime.arrays import Floats
 
 POINTS = (3, 5, 7, 11, 15, 21, 31, 45, 67, 101, 151)
 MOST_NODES = 1000

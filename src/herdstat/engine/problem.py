@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from herdstat.arrays import Bools, Floats, Ints
 from herdstat.families.densities import Density
+from herdstat.runtime.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.engine.likelihood import TIGHT, Likelihood
 from herdstat.engine.optimiser import Point, Spectrum, climb
 from herdstat.engine.solution import Solution, usable_inverse
 from herdstat.families.normal import normal_quantile
+from herdstat.runtime.arrays import Floats
 
 # From all parameters to the function's value and gradient.
 Target = Callable[[Floats], tuple[float, Floats]]

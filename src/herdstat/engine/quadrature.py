@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
 from herdstat.engine.chunks import (
     FREE,
     GATHERED,
@@ -33,7 +32,8 @@ from herdstat.engine.chunks import (
 from herdstat.engine.workspace import Sums, Workspace
 from herdstat.families.derivatives import BY_DISPERSION, CHUNK, FIRST, LOG_DENSITY, PREDICTOR, differentiate
 from herdstat.families.normal import normal_rule
-from herdstat.jit import inlined, lean_kernel
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.jit import inlined, lean_kernel
 
 _CENTRE = FREE  # by part: the predictor at the mode
 _REACH = FREE + 2  # by part, then by coordinate of z: the predictor's slope in z

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.engine.likelihood import Likelihood
 from herdstat.engine.maximise import snapped
 from herdstat.engine.optimiser import climb
 from herdstat.engine.solution import Solution
 from herdstat.engine.starting import start
+from herdstat.runtime.arrays import Floats
 
 _GAIN = 1e-3  # with one more step, about a hundredth of a standard error
 _NEAR_ZERO = 0.2  # standard errors

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.engine.likelihood import Likelihood
 from herdstat.engine.maximise import maximise
 from herdstat.engine.optimiser import Point, climb
@@ -13,6 +12,7 @@ from herdstat.engine.problem import Problem
 from herdstat.engine.solution import Solution, usable_inverse
 from herdstat.engine.starting import constant_predictor, first_guess, start
 from herdstat.families.densities import Density
+from herdstat.runtime.arrays import Floats
 
 NO_EXTRA_ZEROS = -40.0  # the zero predictor that stands for minus infinity
 _WORTHWHILE = 1e-5

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.engine.likelihood import TIGHT, Likelihood
 from herdstat.engine.optimiser import Point, Spectrum
 from herdstat.engine.problem import Problem
+from herdstat.runtime.arrays import Floats
 
 _FLAT_ERROR = 100.0  # a standard error on the predictor's scale from which the data say nothing
 

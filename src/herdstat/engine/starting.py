@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.engine.likelihood import Likelihood
 from herdstat.engine.optimiser import Point, Spectrum
 from herdstat.engine.problem import Problem
 from herdstat.families import derivatives
+from herdstat.runtime.arrays import Floats
 
 _RIDGE = 0.25
 _LOOSE = 0.05

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
 from herdstat.engine.chunks import ONES, SLOTS, Model
 from herdstat.engine.pattern import analyse
 from herdstat.engine.problem import Problem
-from herdstat.engine.threads import on_threads, shard_bounds
 from herdstat.families.derivatives import CHUNK, TRIALS
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.threads import on_threads, shard_bounds
 
 
 class Sums(NamedTuple):

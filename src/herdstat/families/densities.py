@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.families import derivatives
 from herdstat.families.rising import log_factorials, tabled_rising_sum
+from herdstat.runtime.arrays import Floats
 
 # From the dispersion to the summed terms that hold no predictor, and their derivative.
 Remainder = Callable[[float], tuple[float, float]]

@@ -6,10 +6,10 @@ zero predictor ζ and the dispersion φ. A derivative taken k times in ζ lies k
 Terms free of η and ζ are left to `densities`.
 """
 
-from herdstat.arrays import Floats
 from herdstat.families.elementary import clipped, exp, exp_and_expm1, log, log1p_bend, logistic
 from herdstat.families.rising import rising_sums
-from herdstat.jit import inlined, lean_kernel
+from herdstat.runtime.arrays import Floats
+from herdstat.runtime.jit import inlined, lean_kernel
 
 CHUNK = 256
 

@@ -5,7 +5,7 @@ The dispersion is 1/θ for the negative binomial, φ for its linear-variance for
 
 import numpy as np
 
-from herdstat.arrays import Floats
+from herdstat.runtime.arrays import Floats
 
 _LARGEST_LOG_MEAN = 34.0  # numpy cannot draw a Poisson count much beyond this
 

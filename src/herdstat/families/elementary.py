@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from herdstat.jit import inlined
+from herdstat.runtime.jit import inlined
 
 _LOG2_HIGH = 0.693147180369123816490
 _LOG2_LOW = 1.90821492927058770002e-10

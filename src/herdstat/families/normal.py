@@ -5,8 +5,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.errors import require_proportion
+from herdstat.runtime.arrays import Floats
 
 
 def normal_quantile(level: float) -> float:

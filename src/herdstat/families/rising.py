@@ -2,9 +2,9 @@
 
 import math
 
-from herdstat.arrays import Floats
 from herdstat.families.elementary import log1p, log1p_bend
-from herdstat.jit import inlined, lean_kernel
+from herdstat.runtime.arrays import Floats
+from herdstat.runtime.jit import inlined, lean_kernel
 
 _SMOOTH_FROM = 20.0
 

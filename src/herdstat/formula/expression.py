@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.errors import FormulaError, HerdstatError, did_you_mean
 from herdstat.formula.functions import LEARNING, PLAIN, State
+from herdstat.runtime.arrays import Floats
 
 _AS_FACTOR = ("C", "factor", "as.factor")
 _WRAPPERS = ("offset", "cbind", *_AS_FACTOR)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from formulaic.transforms import basis_spline, natural_cubic_spline, poly
 
-from herdstat.arrays import Floats
 from herdstat.errors import require_whole
+from herdstat.runtime.arrays import Floats
 
 State = dict[str, Any]
 

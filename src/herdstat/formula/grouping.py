@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Ints
 from herdstat.data import Factor
+from herdstat.runtime.arrays import Ints
 
 
 @dataclass(frozen=True)

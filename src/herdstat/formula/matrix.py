@@ -11,11 +11,11 @@ import numpy as np
 from formulaic import FactorValues, ModelSpec
 from formulaic.materializers import FormulaMaterializer
 
-from herdstat.arrays import Floats
 from herdstat.data import Factor
 from herdstat.errors import FormulaError
 from herdstat.formula.parse import Terms
 from herdstat.formula.variables import Variables
+from herdstat.runtime.arrays import Floats
 
 INTERCEPT = "(Intercept)"
 MOST_COLUMNS = 1_000

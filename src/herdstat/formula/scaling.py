@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herdstat.arrays import Floats
+from herdstat.runtime.arrays import Floats
 
 _BLOCK = 16_384
 _COLLINEAR = 1e-11  # the share of a column's variance that the earlier ones leave

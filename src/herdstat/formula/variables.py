@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Bools, Floats, Ints
 from herdstat.data import Factor, Table
 from herdstat.errors import DataError, did_you_mean
 from herdstat.formula.expression import Expression
 from herdstat.formula.functions import State
 from herdstat.formula.parse import Formula
+from herdstat.runtime.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.engine.refit import Refitter
 from herdstat.errors import FitError, HerdstatError, require_whole
 from herdstat.model.estimates import natural_vector
 from herdstat.model.estimation import Estimation, estimate
 from herdstat.model.rows import fitted_rows
 from herdstat.model.simulation import Simulator
-from herdstat.parallel import parallel_map
-from herdstat.seeds import generator
+from herdstat.runtime.arrays import Floats
+from herdstat.runtime.parallel import parallel_map
+from herdstat.runtime.seeds import generator
 
 Answer = TypeVar("Answer")
 

@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Floats
 from herdstat.errors import FitError, require_whole
 from herdstat.model.bootstrap import MOST_DRAWS, in_batches, simulator_of
 from herdstat.model.boundaries import require_converged
@@ -29,8 +28,9 @@ from herdstat.model.own_effects import OwnEffects
 from herdstat.model.residuals import quantile_residuals
 from herdstat.model.rows import fitted_rows
 from herdstat.model.simulation import Simulator
-from herdstat.result import Origin, Result, plain
-from herdstat.seeds import generator
+from herdstat.results.result import Origin, Result, plain
+from herdstat.runtime.arrays import Floats
+from herdstat.runtime.seeds import generator
 
 LEVEL = 0.05
 _FEWEST = 40  # simulations, with which a two-sided p-value can just fall below the level

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herdstat.arrays import Bools, Floats
 from herdstat.engine.problem import Problem, Term
 from herdstat.errors import FitError
 from herdstat.families.densities import BINOMIAL, Density
@@ -14,6 +13,7 @@ from herdstat.formula.scaling import Basis, orthonormal
 from herdstat.model.design import Block
 from herdstat.model.identifiability import require_full_rank
 from herdstat.model.sample import Sample
+from herdstat.runtime.arrays import Bools, Floats
 
 
 @dataclass(frozen=True)

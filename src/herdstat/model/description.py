@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.model.core import Core
 from herdstat.model.expectation import expected, gradients, linearise, mean_of, zero_of
 from herdstat.model.rows import Rows, fitted_rows
 from herdstat.model.sample import Sample
+from herdstat.runtime.arrays import Floats
 
 _MOST_ROWS_TO_AVERAGE = 2000
 

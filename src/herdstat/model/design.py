@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.errors import DataError, FormulaError
 from herdstat.formula.grouping import group_by
 from herdstat.formula.matrix import Matrix, build_matrix
@@ -13,6 +12,7 @@ from herdstat.formula.scaling import orthonormal
 from herdstat.formula.variables import Variables
 from herdstat.model.outcome import multipliers
 from herdstat.model.specification import Specification
+from herdstat.runtime.arrays import Floats
 
 PART_NAMES = ("mean", "zero")
 MOST_EFFECTS_PER_ROW = 40

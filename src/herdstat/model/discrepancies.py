@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.families.distributions import expit
 from herdstat.model.simulation import Simulator
+from herdstat.runtime.arrays import Floats
 
 OUTLYING = 0.001
 """A row is an outlier if so extreme a value has less than this chance."""

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
 from herdstat.engine.conditional import conditional_distribution
 from herdstat.model.estimation import Estimation
+from herdstat.runtime.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from herdstat.arrays import Bools, Floats
 from herdstat.engine.likelihood import BOUNDLESS_SD
 from herdstat.engine.solution import Solution
 from herdstat.formula.scaling import involved
 from herdstat.model.components import Component
 from herdstat.model.sample import Sample
+from herdstat.runtime.arrays import Bools, Floats
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from herdstat.engine.search import Search, has_no_extra_zeros
 from herdstat.engine.solution import Solution
-from herdstat.engine.threads import sharing_cores
 from herdstat.errors import FitError
 from herdstat.formula.matrix import INTERCEPT
 from herdstat.model.components import Component, components_of
 from herdstat.model.estimates import Estimates, estimates_of
 from herdstat.model.identifiability import points_for, require_distinct_effects
 from herdstat.model.sample import Sample
+from herdstat.runtime.threads import sharing_cores
 
 _NO_RESIDUAL = -13.0  # the log of the residual SD over the outcome's
 

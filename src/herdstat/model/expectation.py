@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.families.distributions import expit
 from herdstat.families.normal import normal_rule
 from herdstat.model.core import Core
 from herdstat.model.rows import Rows
+from herdstat.runtime.arrays import Floats
 
 _STEP = 1e-5
 

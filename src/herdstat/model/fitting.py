@@ -3,11 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
-from herdstat.calls import call_text
 from herdstat.data import Data
 from herdstat.data.spelling import as_text
 from herdstat.errors import require_choice, require_flag
-from herdstat.files import inputs_of
 from herdstat.model.core import Core
 from herdstat.model.description import describe
 from herdstat.model.effects import effects_of
@@ -16,7 +14,9 @@ from herdstat.model.intervals import METHODS, find_intervals
 from herdstat.model.result import Fit
 from herdstat.model.sample import read_sample
 from herdstat.model.specification import Specification
-from herdstat.result import Origin
+from herdstat.results.calls import call_text
+from herdstat.results.files import inputs_of
+from herdstat.results.result import Origin
 
 
 def fit(

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Floats
 from herdstat.families.distributions import expit
 from herdstat.model.core import Core
 from herdstat.model.rows import fitted_rows
 from herdstat.model.sample import Sample
+from herdstat.runtime.arrays import Floats
 
 _MOST_BINS = 24
 _EXACT_UP_TO = 5000  # rows; beyond that, rows with nearly the same predictor are taken together

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Floats
 from herdstat.engine.profile import Profile
 from herdstat.errors import require_choice, require_proportion
 from herdstat.families.normal import normal_quantile
@@ -17,6 +16,7 @@ from herdstat.model.boundaries import require_converged
 from herdstat.model.core import Core
 from herdstat.model.estimates import Estimates, jacobians, natural_vector
 from herdstat.model.estimation import Estimation, estimate
+from herdstat.runtime.arrays import Floats
 
 METHODS = ("wald", "profile", "bootstrap")
 

@@ -6,16 +6,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.errors import FitError, HerdstatError, require_whole
-from herdstat.files import inputs_of
 from herdstat.model.bootstrap import MOST_DRAWS, Refits, failure_note, in_batches, require_enough, simulator_of
 from herdstat.model.design import Block, Part
 from herdstat.model.estimation import Estimation, estimate
 from herdstat.model.identifiability import points_for
 from herdstat.model.sample import Sample
-from herdstat.result import Origin, Result, plain
-from herdstat.seeds import generator
+from herdstat.results.files import inputs_of
+from herdstat.results.result import Origin, Result, plain
+from herdstat.runtime.arrays import Floats
+from herdstat.runtime.seeds import generator
 
 _CONTAINS = {
     "negbin": {"poisson"},

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.data import Table
 from herdstat.errors import DataError
 from herdstat.formula.variables import Variables
 from herdstat.model.specification import Specification
+from herdstat.runtime.arrays import Floats
 
 LARGEST_COUNT = 1e12
 _CHANCE_OF_DIVISOR = 1e-4

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from herdstat.arrays import Bools, Floats
 from herdstat.engine.conditional import find_mode, places_of
 from herdstat.engine.likelihood import Likelihood
 from herdstat.engine.problem import Problem, Term
 from herdstat.families.densities import BINOMIAL, Density
 from herdstat.model.simulation import Simulator
+from herdstat.runtime.arrays import Bools, Floats
 
 _CLOSE_ENOUGH = 0.02  # a last Newton step of this size leaves an error of about its square
 

@@ -6,7 +6,6 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Floats
 from herdstat.errors import HerdstatError
 from herdstat.families.distributions import expit
 from herdstat.families.normal import normal_quantile
@@ -14,6 +13,7 @@ from herdstat.model.boundaries import require_converged
 from herdstat.model.core import Core
 from herdstat.model.expectation import Quantity, above, gradients, linearise, mean_of, zero_of
 from herdstat.model.rows import Rows
+from herdstat.runtime.arrays import Floats
 
 _PIECE = 20_000
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import evenly_spaced
 from herdstat.model.core import Core
 from herdstat.model.expectation import expected, mean_of
 from herdstat.model.rows import fitted_rows
 from herdstat.model.sample import Sample
 from herdstat.model.simulation import Simulator
-from herdstat.seeds import generator
+from herdstat.runtime.arrays import evenly_spaced
+from herdstat.runtime.seeds import generator
 
 
 def quantile_residuals(core: Core, sample: Sample, simulations: int, seed: int, most: int) -> pd.DataFrame:

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from herdstat.calls import call_text
 from herdstat.data import Data
 from herdstat.errors import HerdstatError, require_whole
 from herdstat.model import tables
@@ -22,8 +21,9 @@ from herdstat.model.nested import LikelihoodRatio, likelihood_ratio
 from herdstat.model.prediction import predict_rows
 from herdstat.model.rows import fitted_rows, in_input_order, read_rows
 from herdstat.model.simulation import Simulator
-from herdstat.result import Result, plain
-from herdstat.seeds import generator
+from herdstat.results.calls import call_text
+from herdstat.results.result import Result, plain
+from herdstat.runtime.seeds import generator
 
 MOST_SIMULATED_VALUES = 500_000_000
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Floats, Ints
 from herdstat.data import Data, Factor, read_table
 from herdstat.formula.grouping import match_levels
 from herdstat.formula.parse import Formula
@@ -16,6 +15,7 @@ from herdstat.model.design import Block, Part, build_parts
 from herdstat.model.estimates import Estimates
 from herdstat.model.outcome import multipliers, trials_of
 from herdstat.model.sample import Sample
+from herdstat.runtime.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)

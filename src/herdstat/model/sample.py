@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from herdstat.arrays import Floats, Ints
 from herdstat.data import Data, read_table
 from herdstat.formula.grouping import Grouping, group_by
 from herdstat.formula.variables import Coding, Variables, read_variables
 from herdstat.model.design import Block, Part, build_parts
 from herdstat.model.outcome import Outcome, outcome_of, read_outcome_columns
 from herdstat.model.specification import Specification
+from herdstat.runtime.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)

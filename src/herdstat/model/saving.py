@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from herdstat import saved
-from herdstat.arrays import Ints
 from herdstat.formula.variables import Coding
 from herdstat.model.boundaries import require_converged
 from herdstat.model.core import Core
@@ -19,7 +17,9 @@ from herdstat.model.estimation import Summary
 from herdstat.model.intervals import Intervals
 from herdstat.model.result import Fit
 from herdstat.model.specification import Specification
-from herdstat.result import Origin
+from herdstat.results import saved
+from herdstat.results.result import Origin
+from herdstat.runtime.arrays import Ints
 
 
 def save_fit(fit: Fit, path: str | PathLike[str]) -> Path:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
 from herdstat.families.catalogue import Family
 from herdstat.families.distributions import expit
 from herdstat.model.estimates import Estimates
 from herdstat.model.rows import Rows
+from herdstat.runtime.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)

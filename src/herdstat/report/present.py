@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from herdstat.errors import HerdstatError, require_choice
-from herdstat.files import REPORT_SUFFIXES, PathName, check_destination, write_whole
 from herdstat.report.document import Document
-from herdstat.result import Origin, Result
+from herdstat.results.files import REPORT_SUFFIXES, PathName, check_destination, write_whole
+from herdstat.results.result import Origin, Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

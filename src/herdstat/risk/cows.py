@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from herdstat.arrays import Bools, Floats, Ints
+from herdstat.runtime.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True)

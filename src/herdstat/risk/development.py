@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from herdstat.data import Table
-from herdstat.files import inputs_of
+from herdstat.results.files import inputs_of
 from herdstat.risk.cows import Cows
 from herdstat.risk.opinions import Opinions
 from herdstat.risk.posterior.bayes import sample_posterior

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Floats
 from herdstat.families.distributions import expit
-from herdstat.seeds import generator
+from herdstat.runtime.arrays import Floats
+from herdstat.runtime.seeds import generator
 
 HERDS, COWS, HERD_SD = 118, 1678, 1.8**0.5
 _TRUST = 0.6

@@ -2,17 +2,15 @@
 
 import numpy as np
 
-from herdstat.calls import call_text
 from herdstat.data import Data
 from herdstat.data.spelling import as_text
-from herdstat.engine.threads import within_jobs
 from herdstat.errors import FitError, FormulaError
 from herdstat.formula.scaling import orthonormal
 from herdstat.model.estimation import estimate
 from herdstat.model.identifiability import require_distinct_effects, require_full_rank
 from herdstat.model.sample import Sample, read_sample
-from herdstat.parallel import require_jobs
-from herdstat.result import Origin
+from herdstat.results.calls import call_text
+from herdstat.results.result import Origin
 from herdstat.risk.cows import Cows
 from herdstat.risk.development import Survey, learn
 from herdstat.risk.opinions import Opinion, read_opinions
@@ -20,7 +18,9 @@ from herdstat.risk.reading import development_cows
 from herdstat.risk.result import RiskModel
 from herdstat.risk.settings import Settings
 from herdstat.risk.summary import Summary
-from herdstat.seeds import generator
+from herdstat.runtime.parallel import require_jobs
+from herdstat.runtime.seeds import generator
+from herdstat.runtime.threads import within_jobs
 
 MOST_TERMS = 200
 _SUSPECT_ERROR = 10.0  # in log odds, over the range of a column

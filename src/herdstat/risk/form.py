@@ -10,7 +10,7 @@ import pandas as pd
 
 from herdstat.data import Data, Factor, Table, read_table
 from herdstat.errors import DataError, HerdstatError, require_whole
-from herdstat.files import PathName, check_destination, write_whole
+from herdstat.results.files import PathName, check_destination, write_whole
 from herdstat.risk.opinions import MOST_LEVELS
 
 MOST_HERDS = 1_000_000

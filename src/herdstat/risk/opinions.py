@@ -8,10 +8,10 @@ from typing import TypeAlias, Union
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Bools, Floats
 from herdstat.data import Data, Table, read_table
 from herdstat.errors import DataError, did_you_mean
-from herdstat.files import inputs_of
+from herdstat.results.files import inputs_of
+from herdstat.runtime.arrays import Bools, Floats
 
 Opinion: TypeAlias = Union[Data, Sequence[Data], None]  # noqa: UP007 (Data holds a forward reference)
 

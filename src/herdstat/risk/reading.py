@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.data import Data, Factor, read_table
 from herdstat.data.frames import IN_MEMORY
 from herdstat.data.spelling import label_key, quoted, truth
@@ -15,6 +14,7 @@ from herdstat.model.outcome import read_outcome_columns
 from herdstat.model.sample import Sample
 from herdstat.risk.cows import Cows
 from herdstat.risk.settings import Settings
+from herdstat.runtime.arrays import Floats
 
 _OUTCOME = "risk outcome"
 

@@ -8,14 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from herdstat.calls import call_text
 from herdstat.data import Data
-from herdstat.engine.threads import within_jobs
 from herdstat.errors import FitError, HerdstatError
-from herdstat.files import PathName
 from herdstat.formula.matrix import INTERCEPT
 from herdstat.formula.variables import Coding
-from herdstat.result import Result, plain
+from herdstat.results.calls import call_text
+from herdstat.results.files import PathName
+from herdstat.results.result import Result, plain
 from herdstat.risk.development import Learned, Survey
 from herdstat.risk.opinions import Opinion
 from herdstat.risk.prediction import Request, predict_cows, predict_herds
@@ -26,6 +25,7 @@ from herdstat.risk.validation.result import Validation
 from herdstat.risk.validation.running import validate
 from herdstat.risk.validation.yardsticks import Yardsticks, find_yardsticks
 from herdstat.risk.weighing import Trust
+from herdstat.runtime.threads import within_jobs
 
 _SUMMARY = ["estimate", "se", "lower", "upper"]
 

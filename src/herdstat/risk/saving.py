@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from herdstat import saved
-from herdstat.files import PathName
 from herdstat.formula.variables import Coding
-from herdstat.result import Origin
+from herdstat.results import saved
+from herdstat.results.files import PathName
+from herdstat.results.result import Origin
+from herdstat.results.saved import finite_array
 from herdstat.risk.development import Learned
 from herdstat.risk.posterior.parameters import SCORING_DRAWS, Parameters
 from herdstat.risk.result import RiskModel
@@ -18,7 +19,6 @@ from herdstat.risk.summary import Summary
 from herdstat.risk.trust import Expert
 from herdstat.risk.validation.methods import plain_method
 from herdstat.risk.validation.yardsticks import Yardsticks
-from herdstat.saved import finite_array
 
 
 def save_model(model: RiskModel, path: PathName) -> Path:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from herdstat.errors import FormulaError, HerdstatError, require_choice, require_whole
 from herdstat.model.specification import Specification
-from herdstat.seeds import require_seed
+from herdstat.runtime.seeds import require_seed
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, softmax
 
-from herdstat.arrays import Floats, Ints
 from herdstat.families.elementary import logistic
-from herdstat.jit import lean_kernel
 from herdstat.risk.cows import Cows
 from herdstat.risk.scoring.grid import MIDDLES, Draws
 from herdstat.risk.scoring.ratings import log_chance
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.jit import lean_kernel
 
 _TRUSTS = np.linspace(-1, 1, 101)
 _NONE = len(_TRUSTS) // 2

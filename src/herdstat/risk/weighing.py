@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from herdstat.arrays import Ints
 from herdstat.errors import HerdstatError, did_you_mean
 from herdstat.risk.opinions import UNNAMED
 from herdstat.risk.scoring.ratings import Ratings
 from herdstat.risk.trust import Expert
+from herdstat.runtime.arrays import Ints
 
 Trust = float | Mapping[str, float] | None
 

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Ints
 from herdstat.data import Table, read_table
 from herdstat.errors import DataError
-from herdstat.files import inputs_of
-from herdstat.result import Origin, Result, plain
+from herdstat.results.files import inputs_of
+from herdstat.results.result import Origin, Result, plain
+from herdstat.runtime.arrays import Ints
 from herdstat.trajectories.covariates import herd_positions
 from herdstat.trajectories.crossing import cross_counts, rand_indices
 

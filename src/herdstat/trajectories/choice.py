@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from herdstat.errors import FitError, HerdstatError, require_choice, require_whole
-from herdstat.seeds import generator
+from herdstat.runtime.seeds import generator
 from herdstat.trajectories.evidence import Evidence, weigh_evidence
 from herdstat.trajectories.mixture import Mixture
 from herdstat.trajectories.models import COVARIANCES, DISTRIBUTIONS, MEANS, Menu

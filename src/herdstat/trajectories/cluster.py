@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from herdstat.calls import call_text
 from herdstat.data import Data
 from herdstat.data.spelling import as_text
 from herdstat.errors import FitError, HerdstatError, require_choice, require_whole
-from herdstat.files import inputs_of
-from herdstat.parallel import require_jobs
-from herdstat.result import Origin
-from herdstat.seeds import generator, require_seed
+from herdstat.results.calls import call_text
+from herdstat.results.files import inputs_of
+from herdstat.results.result import Origin
+from herdstat.runtime.parallel import require_jobs
+from herdstat.runtime.seeds import generator, require_seed
 from herdstat.trajectories.choice import Choice, Counts, Names, choose, cluster_counts, menu_for, menu_from
 from herdstat.trajectories.clustering import Clustering, Covariates
 from herdstat.trajectories.em.driver import COLLAPSED, CONVERGED, STOPPED

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Floats, Ints
 from herdstat.data import Data, read_table
 from herdstat.errors import HerdstatError
-from herdstat.files import PathName
-from herdstat.result import Result, plain
+from herdstat.results.files import PathName
+from herdstat.results.result import Result, plain
+from herdstat.runtime.arrays import Floats, Ints
 from herdstat.trajectories.agreement import ClusterAgreement, agreement_between
 from herdstat.trajectories.evidence import Evidence
 from herdstat.trajectories.herd import HerdVisits, visits_of

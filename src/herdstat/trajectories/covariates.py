@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Floats, Ints
 from herdstat.data import Table
 from herdstat.data.spelling import as_text, truth
 from herdstat.errors import DataError
+from herdstat.runtime.arrays import Floats, Ints
 from herdstat.trajectories.crossing import cross_counts
 
 MOST_LEVELS = 30

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from herdstat.arrays import Ints
+from herdstat.runtime.arrays import Ints
 
 
 def cross_counts(first: Ints, second: Ints, rows: int, columns: int) -> Ints:

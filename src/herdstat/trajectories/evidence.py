@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from herdstat.arrays import Floats
-from herdstat.parallel import parallel_map
-from herdstat.seeds import generator
+from herdstat.runtime.arrays import Floats
+from herdstat.runtime.parallel import parallel_map
+from herdstat.runtime.seeds import generator
 from herdstat.trajectories.mixture import best_of, one_cluster, run_em
 from herdstat.trajectories.models import Menu, Model
 from herdstat.trajectories.one_shape import fit_one_shape

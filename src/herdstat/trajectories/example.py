@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from herdstat.seeds import generator
+from herdstat.runtime.seeds import generator
 
 _YEARS = np.arange(2007, 2011)
 # Herds; mean percent positivity by year; chances of vaccinating, of a persistently infected animal, of being dairy.

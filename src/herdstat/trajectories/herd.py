@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Floats
 from herdstat.data.spelling import as_text
 from herdstat.errors import HerdstatError, did_you_mean
-from herdstat.result import Origin, Result, plain
+from herdstat.results.result import Origin, Result, plain
+from herdstat.runtime.arrays import Floats
 from herdstat.trajectories.covariates import summarise
 from herdstat.trajectories.reading.courses import Reading
 from herdstat.trajectories.reading.times import Times

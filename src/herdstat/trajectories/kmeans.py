@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
-from herdstat.jit import inlined, lean_kernel
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.jit import inlined, lean_kernel
 
 
 def kmeans(points: Floats, clusters: int, runs: int, rounds: int, random: np.random.Generator) -> tuple[Ints, Floats]:

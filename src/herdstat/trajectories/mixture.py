@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
+from herdstat.runtime.arrays import Floats, Ints
 from herdstat.trajectories.em.driver import COLLAPSED, CONVERGED, iterate
 from herdstat.trajectories.em.expectation import place
 from herdstat.trajectories.em.layout import FIRST_DF, LOG_DF, LOG_WEIGHT, MEAN, Constraints, row_length, workspace

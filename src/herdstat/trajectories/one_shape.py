@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from herdstat.arrays import Floats
+from herdstat.runtime.arrays import Floats
 from herdstat.trajectories.sample import Herds
 
 _ROUNDS = 30

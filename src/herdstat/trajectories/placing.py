@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Floats
 from herdstat.data.spelling import some
 from herdstat.errors import DataError
+from herdstat.runtime.arrays import Floats
 from herdstat.trajectories.mixture import Mixture
 from herdstat.trajectories.reading.courses import Courses
 from herdstat.trajectories.reading.times import Times

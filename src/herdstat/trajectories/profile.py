@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Floats, Ints
 from herdstat.data import Table
 from herdstat.errors import DataError
-from herdstat.files import inputs_of
-from herdstat.result import Origin, Result, plain
-from herdstat.seeds import generator
+from herdstat.results.files import inputs_of
+from herdstat.results.result import Origin, Result, plain
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.seeds import generator
 from herdstat.trajectories.covariates import Covariate, UnsuitableCovariate, herd_positions, summarise
 from herdstat.trajectories.crossing import cross_counts
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
+from herdstat.runtime.arrays import Floats, Ints
 from herdstat.trajectories.em.layout import Sample
 
 

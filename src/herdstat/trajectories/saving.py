@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from herdstat import saved
-from herdstat.arrays import Floats
 from herdstat.errors import require_choice
-from herdstat.files import PathName
-from herdstat.result import Origin
+from herdstat.results import saved
+from herdstat.results.files import PathName
+from herdstat.results.result import Origin
+from herdstat.runtime.arrays import Floats
 from herdstat.trajectories.choice import cluster_counts, menu_from
 from herdstat.trajectories.clustering import Clustering
 from herdstat.trajectories.em.layout import row_length

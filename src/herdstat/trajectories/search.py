@@ -7,9 +7,9 @@ from itertools import product
 
 import numpy as np
 
-from herdstat.arrays import Ints
-from herdstat.parallel import parallel_map
-from herdstat.seeds import generator
+from herdstat.runtime.arrays import Ints
+from herdstat.runtime.parallel import parallel_map
+from herdstat.runtime.seeds import generator
 from herdstat.trajectories.em.driver import COLLAPSED
 from herdstat.trajectories.mixture import Mixture, best_of, run_em
 from herdstat.trajectories.models import Menu, Model

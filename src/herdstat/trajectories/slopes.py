@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
+from herdstat.runtime.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)

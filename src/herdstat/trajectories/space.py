@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
+from herdstat.runtime.arrays import Floats, Ints
 from herdstat.trajectories.mixture import Mixture, one_cluster
 from herdstat.trajectories.sample import Geometry, Herds, arrange, standardised
 from herdstat.trajectories.slopes import fit_lines

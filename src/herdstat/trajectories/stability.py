@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
-from herdstat.parallel import parallel_map
-from herdstat.seeds import generator
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.parallel import parallel_map
+from herdstat.runtime.seeds import generator
 from herdstat.trajectories.crossing import cross_counts
 from herdstat.trajectories.mixture import Mixture
 from herdstat.trajectories.sample import Herds

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
+from herdstat.runtime.arrays import Floats, Ints
 from herdstat.trajectories.kmeans import kmeans
 from herdstat.trajectories.sample import Herds
 

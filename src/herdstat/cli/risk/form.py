@@ -41,9 +41,9 @@ def command(
     show
         Columns to show the expert, averaged by herd. Not the outcome.
     """
-    from herdstat.calls import call_text
-    from herdstat.files import inputs_of
-    from herdstat.result import Origin
+    from herdstat.results.calls import call_text
+    from herdstat.results.files import inputs_of
+    from herdstat.results.result import Origin
     from herdstat.risk.form import risk_form, write_form
 
     if output.out is None:

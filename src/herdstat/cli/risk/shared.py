@@ -31,8 +31,8 @@ def fitted_model(formula: str, file: str, opinion: list[str] | None, **options: 
 
 
 def loaded_model(path: Path) -> "RiskModel":
+    from herdstat.results.saved import load
     from herdstat.risk.result import RiskModel
-    from herdstat.saved import load
 
     model = load(path)
     if not isinstance(model, RiskModel):

@@ -56,8 +56,8 @@ def command(
     resamples
         Of herds, for the intervals.
     """
-    from herdstat.files import MODEL_SUFFIXES
-    from herdstat.parallel import scheduler_at
+    from herdstat.results.files import MODEL_SUFFIXES
+    from herdstat.runtime.parallel import scheduler_at
 
     is_saved = file.lower().endswith(MODEL_SUFFIXES)
     output.check(file, formula if is_saved else None, *opinion or ())

@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from herdstat.arrays import evenly_spaced
 from herdstat.model.frequencies import frequency_table
 from herdstat.model.residuals import quantile_residuals
 from herdstat.report.style import GREY, INK, LIGHT, PALETTE
 from herdstat.report.views.checks import bin_label
+from herdstat.runtime.arrays import evenly_spaced
 
 if TYPE_CHECKING:
     from herdstat.model.checks import Checks

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from herdstat.arrays import Floats, evenly_spaced
 from herdstat.report.figures.model import forest_panel
 from herdstat.report.style import GREY, INK, LIGHT, PALETTE, legend
 from herdstat.report.views.risk import MOST_TRACES
 from herdstat.risk.validation import measures
+from herdstat.runtime.arrays import Floats, evenly_spaced
 
 if TYPE_CHECKING:
     from herdstat.risk.result import RiskModel

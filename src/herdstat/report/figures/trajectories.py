@@ -12,10 +12,10 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from herdstat.arrays import Floats, evenly_spaced
 from herdstat.report.style import GREY, INK, LIGHT, PALETTE, legend
 from herdstat.report.views.trajectories import MOST_LINES
 from herdstat.report.wording import plural
+from herdstat.runtime.arrays import Floats, evenly_spaced
 from herdstat.trajectories.sample import standardised
 from herdstat.trajectories.slopes import fit_lines
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.risk.posterior.density import Density
 from herdstat.risk.posterior.diagnostics import LEAST_ESS, are_good, diagnose
 from herdstat.risk.posterior.hamiltonian import HamiltonianChains
@@ -11,6 +10,7 @@ from herdstat.risk.posterior.likelihood import Likelihood
 from herdstat.risk.posterior.parameters import SCORING_DRAWS, Parameters, representatives
 from herdstat.risk.posterior.peak import find_peak
 from herdstat.risk.settings import Settings
+from herdstat.runtime.arrays import Floats
 
 Sampler = type[IndependenceChains | HamiltonianChains]
 

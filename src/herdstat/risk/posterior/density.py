@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.risk.posterior.likelihood import Likelihood
+from herdstat.runtime.arrays import Floats
 
 WEAK_SD, VAGUE_SD = 2.5, 100.0
 _VAGUE_GAMMA = 0.001

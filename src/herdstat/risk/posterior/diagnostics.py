@@ -6,7 +6,7 @@ ArviZ has these too, but importing it takes longer than reading a survey and fit
 import numpy as np
 from scipy.special import ndtri
 
-from herdstat.arrays import Floats
+from herdstat.runtime.arrays import Floats
 
 LARGEST_RHAT, LEAST_ESS = 1.01, 400
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.risk.posterior.independence import Proposal
 from herdstat.risk.posterior.peak import LogDensity
+from herdstat.runtime.arrays import Floats
 
 _WINDOWS = (50, 75, 150)
 _ACCEPTANCE = 0.85

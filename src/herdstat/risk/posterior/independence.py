@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.risk.posterior.peak import LogDensity
+from herdstat.runtime.arrays import Floats
 
 _PILOT, _PILOT_ROUNDS = 768, 4
 _GOOD_ENOUGH = 0.6

@@ -4,9 +4,7 @@ import math
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
 from herdstat.families.elementary import clipped, exp, log
-from herdstat.jit import lean_kernel
 from herdstat.risk.posterior.products import (
     LARGEST_EFFECT,
     LARGEST_PREDICTOR,
@@ -14,6 +12,8 @@ from herdstat.risk.posterior.products import (
     subtract_normalisers,
     to_odds,
 )
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.jit import lean_kernel
 
 
 def integrate(

@@ -4,12 +4,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from herdstat.arrays import Floats
-from herdstat.engine.threads import on_threads
 from herdstat.families.normal import normal_rule
 from herdstat.formula.scaling import orthonormal
 from herdstat.risk.cows import Cows
 from herdstat.risk.posterior.integral import integrate
+from herdstat.runtime.arrays import Floats
+from herdstat.runtime.threads import on_threads
 
 _POINTS = (6, 10, 16, 24, 40, 64, 100)
 _NEGLIGIBLE = 0.003  # a change in log density, across the posterior, that no number of draws here would show

@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.data import Factor
 from herdstat.engine.problem import Problem, Term
 from herdstat.engine.search import Search
@@ -13,6 +12,7 @@ from herdstat.families.normal import normal_quantile
 from herdstat.risk.posterior.likelihood import Likelihood
 from herdstat.risk.posterior.parameters import SCORING_DRAWS, Parameters, representatives
 from herdstat.risk.posterior.peak import Peak, find_peak
+from herdstat.runtime.arrays import Floats
 
 _NO_SD = 1e-3
 # A skew of zero is always a local maximum, since the skewness grows as its cube.

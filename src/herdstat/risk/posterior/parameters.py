@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herdstat.arrays import Floats, evenly_spaced
+from herdstat.runtime.arrays import Floats, evenly_spaced
 
 SCORING_DRAWS = 256
 

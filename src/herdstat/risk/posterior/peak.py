@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.engine.optimiser import Point, Spectrum, climb, curvature
+from herdstat.runtime.arrays import Floats
 
 LogDensity = Callable[[Floats, bool], tuple[Floats, Floats]]
 """From (sets, size) points, and whether gradients are wanted, to values and gradients."""

@@ -1,8 +1,8 @@
 """Logistic likelihoods at many herd effects, as products: a logarithm for every eighth cow, and no exponential."""
 
-from herdstat.arrays import Floats
 from herdstat.families.elementary import clipped, exp, log
-from herdstat.jit import lean_kernel
+from herdstat.runtime.arrays import Floats
+from herdstat.runtime.jit import lean_kernel
 
 # Eight factors of up to exp(35 + 45) do not overflow.
 LARGEST_PREDICTOR, LARGEST_EFFECT = 35.0, 45.0

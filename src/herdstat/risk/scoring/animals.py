@@ -8,15 +8,15 @@ from typing import TypeVar
 import numpy as np
 from scipy.special import ndtr
 
-from herdstat.arrays import Floats, Ints
-from herdstat.engine.threads import on_threads
 from herdstat.families.distributions import expit
 from herdstat.families.normal import normal_rule
-from herdstat.jit import lean_kernel
 from herdstat.risk.cows import Cows
 from herdstat.risk.posterior.products import LARGEST_EFFECT, predict_cow, to_odds
 from herdstat.risk.scoring.effects import Evidence, effects_at, runs
 from herdstat.risk.scoring.grid import CELLS, EDGE, WIDTH, Draws
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.jit import lean_kernel
+from herdstat.runtime.threads import on_threads
 
 Item = TypeVar("Item")
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
 from herdstat.families.elementary import exp
-from herdstat.jit import lean_kernel
 from herdstat.risk.cows import Cows
 from herdstat.risk.posterior.products import LARGEST_PREDICTOR, subtract_normalisers
 from herdstat.risk.scoring.grid import CELLS, EDGE, MIDDLES, WIDTH, Draws
 from herdstat.risk.scoring.ratings import Ratings
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.jit import lean_kernel
 
 _TESTED_AT_ONCE = 512
 

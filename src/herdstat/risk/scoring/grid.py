@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import log_ndtr, ndtri
 
-from herdstat.arrays import Floats
 from herdstat.risk.posterior.products import LARGEST_EFFECT
+from herdstat.runtime.arrays import Floats
 
 CELLS, EDGE = 300, 6.0
 WIDTH = 2 * EDGE / CELLS

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
-from herdstat.jit import lean_kernel
 from herdstat.risk.cows import Cows
 from herdstat.risk.posterior.products import LARGEST_EFFECT, predict_cow, to_odds
 from herdstat.risk.scoring.animals import for_each
 from herdstat.risk.scoring.effects import Evidence, effects_at, runs
 from herdstat.risk.scoring.grid import Draws
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.jit import lean_kernel
 
 LARGEST_EXACT = 40
 _EFFECTS_PER_DRAW = 8

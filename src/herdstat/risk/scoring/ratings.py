@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import log_ndtr
 
-from herdstat.arrays import Floats, Ints
 from herdstat.risk.scoring.grid import CELLS, MIDDLES, WIDTH
+from herdstat.runtime.arrays import Floats, Ints
 
 # A hard slice's edge is blurred by half a cell, so that it need not fall between two of them.
 _LEAST_NOISE = WIDTH / 2

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from herdstat.arrays import Floats
 from herdstat.families.distributions import expit
 from herdstat.risk.cows import Cows
 from herdstat.risk.posterior.parameters import Parameters
@@ -11,6 +10,7 @@ from herdstat.risk.scoring.animals import cow_risks
 from herdstat.risk.scoring.effects import Evidence
 from herdstat.risk.scoring.grid import Draws
 from herdstat.risk.scoring.herds import herd_outlook
+from herdstat.runtime.arrays import Floats
 
 SUMMARIES = ("mean", "median", "fixed")
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Bools, Floats, Ints
 from herdstat.errors import FitError
 from herdstat.formula.scaling import orthonormal
 from herdstat.risk.cows import Cows
@@ -14,7 +13,8 @@ from herdstat.risk.settings import Settings
 from herdstat.risk.validation.methods import methods_for
 from herdstat.risk.validation.yardsticks import Yardsticks, find_yardsticks
 from herdstat.risk.weighing import Trust
-from herdstat.seeds import generator
+from herdstat.runtime.arrays import Bools, Floats, Ints
+from herdstat.runtime.seeds import generator
 
 TEST_SHARE = 0.2
 _FIRST_DRAWS = 250  # they are doubled until the chains are good, and risks use only a few hundred

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import logit
 
-from herdstat.arrays import Bools, Floats, Ints
 from herdstat.families.distributions import expit
+from herdstat.runtime.arrays import Bools, Floats, Ints
 
 SPECIFICITIES = (0.95, 0.90)
 MEASURES = (

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Floats, Ints
 from herdstat.risk.cows import Cows
 from herdstat.risk.development import Learned
 from herdstat.risk.scoring.effects import Evidence
 from herdstat.risk.scoring.ratings import Ratings
 from herdstat.risk.scoring.scorer import fixed_risks
 from herdstat.risk.weighing import Trust, equal_slices, learned_for, weigh
+from herdstat.runtime.arrays import Floats, Ints
 
 FREQ, NO_OPINION, LEARNED, STATED = "FREQ", "No opinion", "Learned trust", "Stated trust"
 _PAPER_SCALES = (2, 3, 5)

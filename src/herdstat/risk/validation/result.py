@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Ints
-from herdstat.result import Result, plain
+from herdstat.results.result import Result, plain
 from herdstat.risk.settings import Settings
 from herdstat.risk.validation.tables import Predictions, agreement_table, alarm_table, level_table
+from herdstat.runtime.arrays import Ints
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

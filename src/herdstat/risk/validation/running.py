@@ -7,8 +7,7 @@ import pandas as pd
 
 from herdstat.data import Data
 from herdstat.errors import DataError, HerdstatError, require_choice, require_proportion, require_whole
-from herdstat.parallel import parallel_map, require_jobs
-from herdstat.result import Origin
+from herdstat.results.result import Origin
 from herdstat.risk.development import Survey
 from herdstat.risk.opinions import Opinion, read_opinions
 from herdstat.risk.reading import in_named_herds, read_cows
@@ -17,6 +16,7 @@ from herdstat.risk.validation.result import Validation
 from herdstat.risk.validation.tables import Predictions, accuracy_table, opinion_table, subset_table
 from herdstat.risk.validation.yardsticks import find_yardsticks
 from herdstat.risk.weighing import Trust, learned_for, require_trust
+from herdstat.runtime.parallel import parallel_map, require_jobs
 
 if TYPE_CHECKING:
     from herdstat.risk.result import RiskModel

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Bools, Floats, Ints
 from herdstat.risk.cows import Cows
 from herdstat.risk.posterior.likelihood import Likelihood
 from herdstat.risk.posterior.maximum import maximise
@@ -14,7 +13,8 @@ from herdstat.risk.summary import latent_icc
 from herdstat.risk.validation.folds import Scores
 from herdstat.risk.validation.measures import MEASURES, Accuracy, resampled_limits
 from herdstat.risk.validation.methods import NO_OPINION, true_levels
-from herdstat.seeds import generator
+from herdstat.runtime.arrays import Bools, Floats, Ints
+from herdstat.runtime.seeds import generator
 
 
 @dataclass(frozen=True)

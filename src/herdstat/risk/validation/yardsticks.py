@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Floats
 from herdstat.risk.cows import Cows
 from herdstat.risk.development import Learned
 from herdstat.risk.posterior.likelihood import Likelihood
@@ -13,7 +12,8 @@ from herdstat.risk.posterior.maximum import maximise
 from herdstat.risk.validation.measures import find_cutoffs
 from herdstat.risk.validation.methods import Method, methods_for, plain_method
 from herdstat.risk.weighing import Trust
-from herdstat.seeds import generator
+from herdstat.runtime.arrays import Floats
+from herdstat.runtime.seeds import generator
 
 _ENOUGH_COWS = 20_000
 

@@ -2,8 +2,8 @@
 
 import math
 
-from herdstat.arrays import Floats, Ints
-from herdstat.jit import inlined, lean_kernel
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.jit import inlined, lean_kernel
 from herdstat.trajectories.em.expectation import expect, tally_partition
 from herdstat.trajectories.em.layout import (
     FEWEST_DF,

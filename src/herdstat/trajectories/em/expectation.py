@@ -2,8 +2,8 @@
 
 import math
 
-from herdstat.arrays import Floats, Ints
-from herdstat.jit import inlined, inlined_sums, lean_kernel
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.jit import inlined, inlined_sums, lean_kernel
 from herdstat.trajectories.em.gaps import fill_gaps, fit_scales, invert_gap_block, run_end
 from herdstat.trajectories.em.layout import BLOCK, LOG_DF, LOG_WEIGHT, MEAN, Sample, Scratch, Totals
 from herdstat.trajectories.em.tails import log_minus_digamma

@@ -2,8 +2,8 @@
 
 import math
 
-from herdstat.arrays import Floats, Ints
-from herdstat.jit import inlined
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.jit import inlined
 
 
 @inlined

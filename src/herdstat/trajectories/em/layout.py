@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from herdstat.arrays import Floats, Ints
+from herdstat.runtime.arrays import Floats, Ints
 
 LOG_WEIGHT, LOG_DF, MEAN = 0, 1, 2
 FEWEST_DF, FIRST_DF, MOST_DF = 2.0, 10.0, 200.0

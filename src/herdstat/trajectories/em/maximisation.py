@@ -2,8 +2,8 @@
 
 import math
 
-from herdstat.arrays import Floats
-from herdstat.jit import inlined
+from herdstat.runtime.arrays import Floats
+from herdstat.runtime.jit import inlined
 from herdstat.trajectories.em.layout import LOG_DF, LOG_WEIGHT, MEAN, Constraints, Sample, Scratch, Totals
 from herdstat.trajectories.em.tails import best_df
 

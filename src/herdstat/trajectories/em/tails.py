@@ -2,7 +2,7 @@
 
 import math
 
-from herdstat.jit import inlined
+from herdstat.runtime.jit import inlined
 from herdstat.trajectories.em.layout import FEWEST_DF, MOST_DF
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Bools, Floats, Ints
 from herdstat.data import Data, Table, read_table
 from herdstat.data.spelling import some
 from herdstat.errors import DataError
+from herdstat.runtime.arrays import Bools, Floats, Ints
 from herdstat.trajectories.reading.elisa import percent_positivity
 from herdstat.trajectories.reading.filters import parse_conditions
 from herdstat.trajectories.reading.outcomes import read_outcome

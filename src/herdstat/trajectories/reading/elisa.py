@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from herdstat.arrays import Bools, Floats
 from herdstat.data import Table
 from herdstat.data.spelling import label_key, some
 from herdstat.errors import DataError
+from herdstat.runtime.arrays import Bools, Floats
 from herdstat.trajectories.reading.recipe import Recipe
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from herdstat.arrays import Bools
 from herdstat.data import Table
 from herdstat.data.spelling import label_key, some
 from herdstat.errors import HerdstatError
+from herdstat.runtime.arrays import Bools
 
 _COMPARISONS = {
     "<=": operator.le,

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from herdstat.arrays import Floats
 from herdstat.data import Table
 from herdstat.data.spelling import label_key, quoted, some, truth
+from herdstat.runtime.arrays import Floats
 from herdstat.trajectories.reading.recipe import Recipe
 
 LARGEST_VALUE = 1e100

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from herdstat.arrays import Floats, Ints
 from herdstat.data import Table
 from herdstat.data.spelling import some
 from herdstat.errors import DataError
+from herdstat.runtime.arrays import Floats, Ints
 
 PERIODS = {"month": 1, "quarter": 3, "year": 12}
 """Their lengths in months."""

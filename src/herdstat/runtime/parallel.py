@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from herdstat.engine.threads import within_jobs
 from herdstat.errors import HerdstatError, require_whole
-from herdstat.progress import collect
+from herdstat.runtime.progress import collect
+from herdstat.runtime.threads import within_jobs
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")

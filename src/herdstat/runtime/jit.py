@@ -13,11 +13,11 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 
-from herdstat import compiling
+from herdstat.runtime import compiling
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 _OWN_IMPORT = re.compile(r"^from herdstat\.([\w.]+) import", re.MULTILINE)
 # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
 _VECTOR_MATH = {"contract", "reassoc", "nsz", "arcp"}

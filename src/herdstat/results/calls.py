@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from herdstat.data import Table
-from herdstat.result import Result
+from herdstat.results.result import Result
 
 
 def call_text(function: Callable[..., Any], arguments: Mapping[str, object]) -> str:

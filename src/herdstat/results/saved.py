@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from herdstat import __version__
-from herdstat.arrays import Floats
 from herdstat.errors import HerdstatError
-from herdstat.files import MODEL_SUFFIXES, PathName, as_path, check_destination, read_whole, write_whole
-from herdstat.result import plain
+from herdstat.results.files import MODEL_SUFFIXES, PathName, as_path, check_destination, read_whole, write_whole
+from herdstat.results.result import plain
+from herdstat.runtime.arrays import Floats
 
 FORMAT = "herdstat model"
 VERSION = 1

@@ -1,0 +1,1 @@
+"""How work is carried out: compiled kernels, threads and processes, and random numbers that repeat."""
