@@ -75,12 +75,15 @@ def test_invisible_differences_do_not_split_a_herd(column_x):
         (["None", "ivermectin", "NA"], ["ivermectin", "None"]),
         (["-", "+", "++"], ["+", "++", "-"]),
         (["A", "B", "B", "1"], ["1", "A", "B"]),
-        (["25/03/2021", "01/04/2021"], ["2021-03-25", "2021-04-01"]),
     ],
 )
 def test_levels_of_a_factor(column_x, cells, expected):
     assert list(column_x(*cells).predictor("x").levels) == expected
     assert list(column_x(*reversed(cells)).factor("x").levels) == expected
+
+
+def test_dates_as_a_factor_are_written_alike_and_in_order(column_x):
+    assert column_x("01/04/2021", "25/03/2021").factor("x").levels == ["2021-03-25", "2021-04-01"]
 
 
 def test_merged_spellings_are_noted(column_x):

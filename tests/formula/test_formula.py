@@ -34,6 +34,9 @@ def matrix(text, data=DATA):
         "poly(x, 3):arm",
         "log(grams) + I(x**2) + scale(x)",
         "x - 1",
+        "0 + arm:C(pen):x + arm",
+        "x + arm:C(pen):C(herd)",
+        "(arm + C(pen) + x)**3 - arm",
     ],
 )
 def test_matrix_is_what_formulaic_builds_from_a_frame(text):
@@ -151,6 +154,18 @@ PIECES += [
     "{",
     "}",
     "=",
+    "==",
+    "'treated'",
+    "T",
+    "!",
+    "&",
+    "cut(",
+    "ifelse(",
+    "interaction(",
+    "relevel(",
+    "mean(",
+    "as.numeric(",
+    "ar1(",
     ".",
 ]
 
@@ -179,11 +194,8 @@ def test_log_takes_a_base_as_in_r(text):
     assert matrix(text).values[1] == pytest.approx(DATA["x"] / np.log(10))
 
 
-def test_durations_are_days_and_dates_are_said_to_be_categories():
+def test_durations_are_days():
     days = np.arange(len(DATA)) % 4 * 1.5
-    data = DATA.assign(since=pd.to_timedelta(days, unit="D"), date=pd.to_datetime(days // 1, unit="D"))
+    data = DATA.assign(since=pd.to_timedelta(days, unit="D"))
     assert matrix("since", data).values[1] == pytest.approx(days)
-    table = read_table(data.assign(since=data["since"].shift()), ["since", "date"])
-    assert np.isnan(table.numbers("since")[0])
-    assert len(table.predictor("date").levels) == 4
-    assert "each date was taken as a category" in table.notes[-1]
+    assert np.isnan(read_table(data.assign(since=data["since"].shift()), ["since"]).numbers("since")[0])

@@ -19,7 +19,7 @@ def map_chunks(work: Callable[[pa.Array, int], None], cells: pa.ChunkedArray) ->
 def dictionary_encoded(cells: pa.ChunkedArray) -> pa.DictionaryArray:
     """Values are numbered in the order in which they first occur."""
     if len(cells) < _ROWS_WORTH_THREADS:
-        return pa.concat_arrays(cells.chunks).dictionary_encode()
+        return (cells.chunk(0) if cells.num_chunks == 1 else pa.concat_arrays(cells.chunks)).dictionary_encode()
     with ThreadPoolExecutor(2) as threads:
         halves = threads.map(pa.ChunkedArray.dictionary_encode, (cells[: len(cells) // 2], cells[len(cells) // 2 :]))
         return pa.concat_arrays([half.combine_chunks() for half in halves])

@@ -53,9 +53,17 @@ class Column:
         self.name = name
         self.cells = raw.cells(index)
         self.is_categorical = isinstance(self.cells, pd.Categorical)
-        self.storage: str = "O" if isinstance(self.cells, pa.ChunkedArray) else self.cells.dtype.kind
+        self.is_arrow_text = isinstance(self.cells, pa.ChunkedArray)
+        self.storage: str = "O" if self.is_arrow_text else self.cells.dtype.kind
         """numpy's letter for how the cells are stored; 'O' for text and mixtures."""
         self._notes = notes
+
+    @property
+    def is_typed_text(self) -> bool:
+        """Whether a source that could have stored numbers or dates has text here."""
+        if not self.raw.has_types or self.storage != "O":
+            return False
+        return self.is_arrow_text or all(isinstance(value, str) for value in self.distinct.values)
 
     def note(self, what: str) -> None:
         self._notes[f"In column '{self.name}', {what}."] = None

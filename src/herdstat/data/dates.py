@@ -2,12 +2,15 @@
 
 import re
 from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from herdstat.data.column import Column
 from herdstat.data.spelling import as_text, header_key, quoted
+from herdstat.errors import DataError
 
 _MONTH_NAMES = [
     "january januar janvier enero januari janv",
@@ -43,6 +46,7 @@ _COMPACT = re.compile(r"(?P<year>19\d\d|20\d\d)(?P<month>\d\d)(?P<day>\d\d)")
 _SERIAL = re.compile(r"[2-6]\d{4}(\.\d+)?")  # 1954 to 2091, as spreadsheets count days
 _DATE_WORDS = frozenset({"date", "datum", "fecha", "dato"})
 _SERIAL_ORIGIN = datetime(1899, 12, 30)
+_EPOCH = np.datetime64("1970-01-01", "s")
 
 Parts = dict[str, str]
 
@@ -52,6 +56,23 @@ def to_dates(column: Column) -> np.ndarray:
     if column.storage == "M":
         return pd.DatetimeIndex(column.cells).tz_localize(None).to_numpy("datetime64[s]")
     return column.distinct.spread(distinct_dates(column), np.datetime64("NaT"), "datetime64[s]")
+
+
+def as_days(dates: Any) -> Any:
+    """Dates, or their year-month-day text, as days since 1 January 1970, which is how R counts. NaN where missing."""
+    if np.asarray(dates).dtype.kind != "M":
+        cells = np.asarray(dates, object)
+        try:
+            parsed = pd.to_datetime([as_text(cell) for cell in cells.flat], format="ISO8601").tz_localize(None)
+        except ValueError:
+            raise DataError(f"{quoted(cells.flat[0])} is not a date such as 2021-03-24, nor a number.") from None
+        dates = parsed.to_numpy().reshape(cells.shape)
+    return (dates - _EPOCH) / np.timedelta64(1, "D")
+
+
+def as_dates(days: Any) -> np.ndarray:
+    """The reverse of `as_days`, as datetime64 in seconds."""
+    return _EPOCH + np.round(np.asarray(days, float) * 86400).astype("timedelta64[s]")
 
 
 def distinct_dates(column: Column) -> list[datetime]:
@@ -82,9 +103,15 @@ def is_mostly_dates(column: Column) -> bool:
 
 def holds_dates_as_numbers(column: Column) -> bool:
     """Whether a column that is called a date has lost its format in a spreadsheet, or is written as 20210324."""
-    if _DATE_WORDS.isdisjoint(header_key(as_text(column.name)).split()):
+    if not is_called_date(column.name):
         return False
-    return all(_SERIAL.fullmatch(text) or _COMPACT.fullmatch(text) for text in map(as_text, column.distinct.values))
+    texts = list(map(as_text, column.distinct.values))
+    return bool(texts) and all(_SERIAL.fullmatch(text) or _COMPACT.fullmatch(text) for text in texts)
+
+
+@lru_cache(maxsize=1024)
+def is_called_date(name: str) -> bool:
+    return not _DATE_WORDS.isdisjoint(header_key(as_text(name)).split())
 
 
 def _parts(text: str) -> Parts | None:

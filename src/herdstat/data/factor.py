@@ -24,7 +24,7 @@ class Factor:
         found = pd.Index(labels, dtype=object).get_indexer(pd.Index(self.levels, dtype=object))
         return np.append(found, -1)[self.codes]
 
-    def take(self, keep: Bools | Ints) -> "Factor":
+    def take(self, keep: Bools | Ints | slice) -> "Factor":
         """These rows, none of them missing, without the levels that they lack."""
         codes = self.codes[keep]
         present = np.bincount(codes, minlength=len(self.levels)) > 0

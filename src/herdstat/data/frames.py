@@ -13,27 +13,27 @@ from herdstat.errors import DataError
 
 IN_MEMORY = "the data"
 _AS_NUMPY = (pd.arrays.NumpyExtensionArray, pd.arrays.SparseArray)
+_HAS_SHORTCUT = hasattr(pd.DataFrame, "_get_column_array")
 
 
 def from_pandas(frame: pd.DataFrame, wanted: Sequence[str], source: str = IN_MEMORY) -> RawTable:
     if frame.columns.nlevels > 1:
         raise DataError(f"The header of {source} is spread over several rows. Give each column one name.")
     labels = frame.columns.tolist()
-    is_unique = len(set(labels)) == len(labels)
     in_index = [name for name in frame.index.names if name in wanted and name not in labels]
 
     def cells(index: int) -> Any:
         if index >= len(labels):
             return _cells(frame.index.get_level_values(in_index[index - len(labels)]).array)
-        # By name is several times faster than by position.
-        return _cells((frame[labels[index]] if is_unique else frame.iloc[:, index]).array)
+        # Making a Series of each column would be a twentieth of a small fit.
+        return _cells(frame._get_column_array(index) if _HAS_SHORTCUT else frame.iloc[:, index].array)
 
     def by_label(position: int) -> str:
         return f"row {frame.index[position]}"
 
     place: Callable[[int], str] = by_label if source == IN_MEMORY else lambda position: f"row {position + 1}"
     index = frame.index if source == IN_MEMORY else None
-    return RawTable(source, [*map(as_text, labels), *in_index], len(frame), cells, place, index=index)
+    return RawTable(source, [*map(as_text, labels), *in_index], len(frame), cells, place, index=index, has_types=True)
 
 
 def from_polars(frame: Any) -> RawTable:
@@ -49,10 +49,12 @@ def from_polars(frame: Any) -> RawTable:
             return series.to_pandas(use_pyarrow_extension_array=True).array  # floats would round long tag numbers
         return _cells(series.to_pandas().array)
 
-    return RawTable(IN_MEMORY, frame.columns, len(frame), cells, lambda position: f"row {position}")
+    return RawTable(IN_MEMORY, frame.columns, len(frame), cells, lambda position: f"row {position}", has_types=True)
 
 
 def _cells(array: Any) -> Any:
+    if type(array) is np.ndarray:
+        return array
     if isinstance(array, pd.arrays.ArrowExtensionArray):
         arrow = array.__arrow_array__()
         if pa.types.is_string(arrow.type) or pa.types.is_large_string(arrow.type):

@@ -51,9 +51,17 @@ def plain_numbers(column: Column) -> Floats | None:
     return _cast(column) if isinstance(cells, pa.ChunkedArray) else None
 
 
+def starts_with_numbers(column: Column) -> bool:
+    first = _first_cells(column)
+    return bool(first) and all(map(is_number, first))
+
+
+def _first_cells(column: Column) -> list[str]:
+    return [cell for cell in column.cells[:8].to_pylist() if cell is not None and cell not in MISSING]
+
+
 def _cast(column: Column) -> Floats | None:
-    cells = column.cells
-    first = [cell for cell in cells[:8].to_pylist() if cell is not None and cell not in MISSING]
+    cells, first = column.cells, _first_cells(column)
     if not all(map(is_number, first)) or (column.raw.points_may_group and _points_are_open(cells)):
         return None
     decimal_comma = any(_WITH_COMMA.fullmatch(cell) and not _WITH_POINT.fullmatch(cell) for cell in first)

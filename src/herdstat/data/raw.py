@@ -19,6 +19,8 @@ class RawTable:
     """Whether the text 1.000 may well be a thousand: in a sheet, or beside semicolons or decimal commas."""
     index: Any = None
     """A pandas frame's own."""
+    has_types: bool = False
+    """Whether each column has one type, chosen by whoever made it: in a frame, but not in a text file or a sheet."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickled without its cells: what was needed of them is already typed, and a worker needs nothing else."""

@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 
 from herdstat.data.column import Column
-from herdstat.data.dates import distinct_dates, holds_dates_as_numbers, is_mostly_dates, to_dates
+from herdstat.data.dates import as_days, distinct_dates, holds_dates_as_numbers, is_mostly_dates, to_dates
 from herdstat.data.events import to_events
 from herdstat.data.factor import Factor
 from herdstat.data.labels import as_factor, to_factor, to_identifiers
 from herdstat.data.names import locate, matching
-from herdstat.data.numbers import is_mostly_numbers, plain_numbers, to_numbers
+from herdstat.data.numbers import is_mostly_numbers, plain_numbers, starts_with_numbers, to_numbers
 from herdstat.data.raw import RawTable
-from herdstat.data.spelling import as_text, quoted
+from herdstat.data.spelling import as_text, quoted, some
 from herdstat.errors import DataError
 from herdstat.runtime.arrays import Floats
+
+_MOST_CLASSES = 20
 
 
 class Table:
@@ -79,16 +81,54 @@ class Table:
         return to_factor(column)
 
     def predictor(self, name: str) -> Floats | Factor:
-        """Numbers if the column is meant to hold them, else a factor."""
+        """Numbers if the column is meant to hold them, days if it holds dates, and else a factor.
+
+        Where the source has types, text is a factor whatever it spells, as in R.
+        """
         column = self._column(name)
-        if column.storage != "b" and (numbers := plain_numbers(column)) is not None:
-            return numbers
-        if column.storage != "O" or column.is_categorical or not is_mostly_numbers(column):
-            if not column.is_categorical and is_mostly_dates(column):
-                column.note("each date was taken as a category; for a trend, use a column of days")
+        if column.is_categorical or column.storage == "b":
             return self.factor(name)
         written = name if name.isidentifier() else f"`{name}`"
+        if column.is_typed_text:
+            return self._text_predictor(column, written)
+        if self.holds_dates(name):
+            column.note(f"dates were read as a trend in days; to make each date a category, write C({written})")
+            return self.days(name)
+        if (numbers := plain_numbers(column)) is not None:
+            return numbers
+        if column.storage != "O" or not is_mostly_numbers(column):
+            return self.factor(name)
         return to_numbers(column, advice=f" If the column holds categories, write C({written}) in the formula.")
+
+    def _text_predictor(self, column: Column, written: str) -> Factor:
+        values = column.distinct.values
+        if values and is_mostly_numbers(column):
+            # One slip or decimal comma makes pandas keep a whole column of measurements as text.
+            if len(values) > min(_MOST_CLASSES, len(self) / 2) and not all(map(str.isdecimal, values)):
+                to_numbers(column, advice=f" If the column holds categories, write C({written}) in the formula.")
+                raise DataError(
+                    f"In {self.source}, column '{column.name}' is stored as text, but looks like measurements: "
+                    f"{some(values, 3)}. Write as.numeric({written}) in the formula to use them as numbers, or "
+                    f"C({written}) to use them as categories."
+                )
+            column.note(
+                f"the numbers are stored as text, so they are categories; for a trend, write as.numeric({written})"
+            )
+        elif is_mostly_dates(column):
+            column.note(f"the dates are stored as text, so they are categories; for a trend, write as.Date({written})")
+            return self.factor(column.name)
+        return to_factor(column)
+
+    def holds_dates(self, name: str) -> bool:
+        """Whether `kind` is 'date'. It is quick for a long column of numbers."""
+        column = self._column(name)
+        if column.storage in "iuf" or (column.is_arrow_text and starts_with_numbers(column)):
+            return holds_dates_as_numbers(column)
+        return self.kind(name) == "date"
+
+    def days(self, name: str) -> Floats:
+        """Dates as days since 1 January 1970, and NaN where missing."""
+        return as_days(self.dates(name))
 
     def events(self, name: str, event: object = None) -> tuple[Floats, str]:
         """A two-valued outcome as 1, 0 and NaN, and the label of the value that counts as 1."""

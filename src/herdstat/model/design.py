@@ -99,5 +99,4 @@ def _with_offset(mean: Part, variables: Variables) -> Matrix:
     if state["centre"] is None:
         return mean.fixed
     name = _OFFSET_COVARIATE if _OFFSET_COVARIATE not in mean.fixed.names else f"({_OFFSET_COVARIATE})"
-    values = np.vstack([mean.fixed.values, mean.offset - state["centre"]])
-    return Matrix(values, (*mean.fixed.names, name), (*mean.fixed.variables, (name,)))
+    return mean.fixed.with_column(name, mean.offset - state["centre"])

@@ -34,7 +34,7 @@ def read_outcome_columns(specification: Specification, table: Table) -> tuple[di
     ):
         events, label = table.events(outcome[0].text, specification.event)
         return numbers | {outcome[0].text: events}, label
-    return numbers | {column: table.numbers(column) for column in specification.outcome_columns}, None
+    return numbers | {each.text: table.numbers(each.text) for each in outcome if each.tree is None}, None
 
 
 def multipliers(specification: Specification, variables: Variables) -> Floats | float:

@@ -47,7 +47,8 @@ class Sample:
 def read_sample(specification: Specification, data: Data, sheet: str | int | None = None) -> Sample:
     table = read_table(data, specification.columns, sheet=sheet)
     numbers, event = read_outcome_columns(specification, table)
-    return sample_of(specification, read_variables(table, specification.formulas, numbers), event)
+    variables = read_variables(table, specification.formulas, numbers, outcome=specification.mean_formula.outcome)
+    return sample_of(specification, variables, event)
 
 
 def sample_of(specification: Specification, variables: Variables, event: str | None = None) -> Sample:

@@ -46,6 +46,8 @@ class Specification:
             object.__setattr__(self, "multiplier", float(self.multiplier))
         if self.quadrature is not None:
             require_whole("quadrature", self.quadrature, 1, POINTS[-1])
+        if any(formula.serial for formula in self.formulas):
+            raise HerdstatError("ar1() cannot be fitted yet. Use a random slope, such as (1 + day|animal).")
         column, *others = mean.outcome[0].columns
         if any(column in formula.columns for formula in self.formulas) and not others:
             raise HerdstatError(f"'{column}' is the outcome, so it cannot be a predictor or a group as well.")
@@ -61,7 +63,7 @@ class Specification:
     @property
     def zero_formula(self) -> Formula | None:
         """Only if the user gave one."""
-        return None if self.zero is None else parse(self.zero, with_outcome=False)
+        return None if self.zero is None else parse(self.zero, with_outcome=False, dot=self.mean_formula)
 
     @property
     def formulas(self) -> list[Formula]:

@@ -42,7 +42,7 @@ def read_cows(
     needed = formula.predictor_columns + [herd] * with_herd + specification.outcome_columns * with_outcome
     table = read_table(data, dict.fromkeys(needed), optional=[herd], sheet=sheet, called=called)
     numbers = read_outcome_columns(specification, table)[0] if with_outcome else {}
-    variables = read_variables(table, [formula], numbers, coding)
+    variables = read_variables(table, [formula], numbers, coding, formula.outcome if with_outcome else ())
     cows = _cows(settings, variables, build_parts(specification, variables)[0])
     if not with_outcome:
         return cows, variables
