@@ -5,11 +5,34 @@ import openpyxl
 import pandas as pd
 import pytest
 
+import herdstat as hs
 from herdstat import HerdstatError
 from herdstat.data import read_table
-from herdstat.report.export import table_bytes
+from herdstat.report.export import tables_bytes
 
 TEXTS = ["=1+1", "{=1+1}", "@A1", "-A1", "http://example.invalid", "007", "-3", "+", "Höfe"]
+
+
+def table_bytes(frame, suffix):
+    return tables_bytes({"table": frame}, suffix)
+
+
+def test_a_workbook_gets_every_table_in_full_and_a_csv_the_first(tmp_path):
+    fit = hs.fit("eggs ~ age + (1|village)", hs.example("eggs"), "negbin")
+    tables = fit.tables()
+    assert {"coefficients", "ratios", "random"} <= tables.keys()
+    book = openpyxl.load_workbook(io.BytesIO(tables_bytes(tables, ".xlsx")))
+    assert book.sheetnames == list(tables)
+    heading, *rows = book["ratios"].values
+    assert [row[heading.index("ratio")] for row in rows] == pytest.approx(fit.ratios["ratio"].tolist(), rel=1e-14)
+    assert list(pd.read_csv(io.BytesIO(tables_bytes(tables, ".csv")))) == list(next(iter(tables.values())))
+
+
+def test_any_name_makes_a_sheet_and_a_named_index_a_column():
+    frame = pd.DataFrame({"x": [1]}, index=pd.Index(["A"], name="herd"))
+    book = openpyxl.load_workbook(io.BytesIO(tables_bytes({"a/b": frame, "A:B": frame, "c" * 40: frame}, ".xlsx")))
+    assert book.sheetnames == ["a b", "Sheet2", "c" * 31]
+    assert list(book.active.values) == [("herd", "x"), ("A", 1)]
 
 
 def test_text_stays_text_in_xlsx():
@@ -50,7 +73,7 @@ def test_csv_holds_what_pandas_would_write():
 
 
 def test_a_table_too_long_for_a_sheet_is_not_cut():
-    with pytest.raises(HerdstatError, match=r"\.csv instead"):
+    with pytest.raises(HerdstatError, match=r"\.csv file instead"):
         table_bytes(pd.DataFrame({"x": np.zeros(2**20)}), ".xlsx")
 
 

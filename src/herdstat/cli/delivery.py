@@ -18,11 +18,14 @@ if TYPE_CHECKING:
 
 
 def deliver(result: "Result", output: Output, *, table: "pd.DataFrame | None" = None, save: Path | None = None) -> None:
-    """Write the files that were asked for, then print `result`. `table` is what --out writes."""
+    """Write the files that were asked for, then print `result`.
+
+    --out writes `result.tables()`. `table` comes before them, where a command's options choose another main table.
+    """
     from herdstat.report.present import document_of
 
     output.check(*result.origin.inputs, save=save)
-    _write_files(output, lambda: document_of(result), result.origin, table)
+    _write_files(output, lambda: document_of(result), result.origin, lambda: _tables(result, table))
     if save is not None:
         tell(f"Wrote {result.save(save) or save}")  # type: ignore[attr-defined]
     print(_json(result.to_dict()) if output.json else result)
@@ -37,22 +40,33 @@ def deliver_frame(frame: "pd.DataFrame", title: str, answer: str, origin: "Origi
     note = "--out writes them all to a file." if len(frame) > MOST_ROWS and output.out is None else ""
     document = Document(title, [answer], tables=[Table("", frame, note=note)], notes=origin.notes)
     output.check(*origin.inputs)
-    _write_files(output, lambda: document, origin, frame)
+    _write_files(output, lambda: document, origin, lambda: {"herdstat": frame})
     print(_json(plain({"rows": frame, "notes": origin.notes})) if output.json else render(document))
 
 
+def _tables(result: "Result", main: "pd.DataFrame | None") -> "dict[str, pd.DataFrame]":
+    tables = result.tables()
+    if main is None:
+        return tables
+    name = next((name for name, frame in tables.items() if frame.equals(main)), "result")
+    return {name: main} | tables
+
+
 def _write_files(
-    output: Output, document: "Callable[[], Document]", origin: "Origin", table: "pd.DataFrame | None"
+    output: Output,
+    document: "Callable[[], Document]",
+    origin: "Origin",
+    tables: "Callable[[], dict[str, pd.DataFrame]]",
 ) -> None:
-    from herdstat.report.export import table_bytes
+    from herdstat.report.export import tables_bytes
     from herdstat.report.present import report_bytes
 
     # All is rendered before anything is written, so that a refusal leaves no file behind.
     files = {}
     if output.out is not None:
-        if table is None:
+        if not (frames := tables()):
             raise HerdstatError("This command has no table to write. Leave --out out, or use --json.")
-        files[output.out] = table_bytes(table, output.out.suffix)
+        files[output.out] = tables_bytes(frames, output.out.suffix)
     if output.report is not None:
         files[output.report] = report_bytes(document(), origin)
     for path, content in files.items():

@@ -39,7 +39,7 @@ class Output:
     report: Path | None = None
     """Write a report to this .html file."""
     out: Path | None = None
-    """Write the main table to this .csv or .xlsx file."""
+    """Write every table to this .xlsx file, or the main one to this .csv file."""
 
     def check(self, *inputs: PathName | None, save: Path | None = None) -> None:
         """Refuse a destination that could not be written, or is one of `inputs`. Call it before long work."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from herdstat.formula.parse import from_version_1
 from herdstat.formula.variables import Coding
 from herdstat.model.boundaries import require_converged
 from herdstat.model.core import Core
@@ -44,13 +45,17 @@ def _intervals_payload(intervals: Intervals) -> dict[str, Any]:
     return asdict(intervals) | {"limits": intervals.limits.astype(str)}
 
 
-def restore(payload: dict[str, Any]) -> Fit:
+def restore(payload: dict[str, Any], version: int) -> Fit:
     estimates = _estimates(payload["estimates"])
+    if version == 1:
+        for key, names in zip(("formula", "zero"), estimates.names, strict=False):
+            if text := payload["specification"][key]:
+                payload["specification"][key] = from_version_1(text, names, with_outcome=key == "formula")
     effects = _effects(payload["effects"], estimates)
     description = {name: payload["description"][name] for name in ("groups", "zeros", "overall")}
     core = Core(
         Specification(**payload["specification"]),
-        Coding(**payload["coding"]),
+        saved.decode(payload["coding"], Coding),
         payload["event"],
         estimates,
         Summary(**payload["summary"]),

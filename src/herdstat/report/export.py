@@ -1,10 +1,12 @@
-"""A table as the bytes of a CSV or xlsx file, in which text stays text."""
+"""Tables as the bytes of a CSV or xlsx file, in which text stays text."""
 
 import codecs
 import csv
 import io
 import re
+from collections.abc import Mapping
 from datetime import date
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,11 +19,20 @@ from herdstat.errors import HerdstatError
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
 # What a spreadsheet would run as a formula when it opens a CSV. Signed numbers and lone signs are harmless.
 _FORMULA = re.compile(r"[=@\t\r]|[-+](?![-+]*$|[\d.]+(e[-+]?\d+)?$)")
+_NOT_IN_TITLE = re.compile(r"[][:*?/\\'\x00-\x1f]")
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
-def table_bytes(frame: pd.DataFrame, suffix: str) -> bytes:
-    return _xlsx(frame) if suffix.lower() == ".xlsx" else _csv(frame)
+def tables_bytes(tables: Mapping[str, pd.DataFrame], suffix: str) -> bytes:
+    """A workbook has a sheet for each table, and a CSV file has the first table."""
+    frames = {name: _with_named_index(frame) for name, frame in tables.items()}
+    return _xlsx(frames) if suffix.lower() == ".xlsx" else _csv(next(iter(frames.values())))
+
+
+def _with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """An index with a name says what each row is, so it becomes a column."""
+    names = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frame.reset_index(names) if names else frame
 
 
 def _csv(frame: pd.DataFrame) -> bytes:
@@ -51,25 +62,35 @@ def _as_text(cell: object) -> str:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def _xlsx(frame: pd.DataFrame) -> bytes:
+def _xlsx(frames: Mapping[str, pd.DataFrame]) -> bytes:
     import xlsxwriter
 
-    if len(frame) > _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS:
-        raise HerdstatError(f"A table of {len(frame):,} rows does not fit in a sheet. Write it as .csv instead.")
+    for name, frame in frames.items():
+        if len(frame) > _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS:
+            raise HerdstatError(
+                f"The table '{name}', of {len(frame):,} rows, does not fit in a sheet. Write a .csv file instead."
+            )
     content = io.BytesIO()
     with xlsxwriter.Workbook(
         content, {"in_memory": True, "default_date_format": "yyyy-mm-dd", "remove_timezone": True}
     ) as book:
-        sheet = book.add_worksheet("herdstat")
-        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
-        sheet.write_row(0, 0, list(map(str, frame.columns)), book.add_format({"bold": True}))
-        for index, (name, column) in enumerate(frame.items()):
-            cells = [_sheet_cell(cell) for cell in column.astype(object).where(column.notna(), None)]
-            sheet.write_column(1, index, cells)
-            texts = [str(name), *(cell for cell in cells[:1000] if isinstance(cell, str))]
-            sheet.set_column(index, index, min(max(10, *map(len, texts)) + 2, 60))
-        sheet.freeze_panes(1, 0)
+        bold = book.add_format({"bold": True})
+        for name, frame in frames.items():
+            title = _NOT_IN_TITLE.sub(" ", name)[:31].strip()
+            is_free = title.casefold() not in {sheet.name.casefold() for sheet in book.worksheets()}
+            _fill(book.add_worksheet(title if is_free else None), frame, bold)
     return content.getvalue()
+
+
+def _fill(sheet: Any, frame: pd.DataFrame, heading_format: Any) -> None:
+    sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
+    sheet.write_row(0, 0, list(map(str, frame.columns)), heading_format)
+    for index, (name, column) in enumerate(frame.items()):
+        cells = [_sheet_cell(cell) for cell in column.astype(object).where(column.notna(), None)]
+        sheet.write_column(1, index, cells)
+        texts = [str(name), *(cell for cell in cells[:1000] if isinstance(cell, str))]
+        sheet.set_column(index, index, min(max(10, *map(len, texts)) + 2, 60))
+    sheet.freeze_panes(1, 0)
 
 
 def _sheet_cell(cell: object) -> object:

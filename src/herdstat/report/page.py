@@ -9,7 +9,7 @@ import jinja2
 from herdstat import __version__
 from herdstat.report.cells import cells_of
 from herdstat.report.document import Document, Plot
-from herdstat.results.result import Origin
+from herdstat.results.calls import Origin
 
 _PAGE_ROWS = 2000
 _NOTEBOOK_ROWS = 60

@@ -1,7 +1,9 @@
 """What every result can do: print, plot, report and turn into JSON."""
 
 import math
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from os import PathLike
@@ -12,28 +14,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from herdstat.errors import HerdstatError
+from herdstat.results.calls import Origin
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+__all__ = ["Origin", "Result", "plain"]
 
-@dataclass(frozen=True)
-class Origin:
-    """Where a result came from."""
-
-    call: str
-    """The Python call that repeats it."""
-    seed: int | None = None
-    notes: tuple[str, ...] = ()
-    """What was tidied or left out of the input."""
-    inputs: tuple[Path, ...] = ()
-    """Files that were read, and so must never be written."""
-
-    def saved(self) -> dict[str, Any]:
-        return {"call": self.call, "seed": self.seed, "notes": self.notes}
-
-    @classmethod
-    def restored(cls, stored: Mapping[str, Any]) -> "Origin":
-        return cls(stored["call"], stored["seed"], tuple(stored["notes"]))
+_FRAME = re.compile(r"(<class ')?[\w.]*DataFrame('>| \| None)?")
 
 
 def plain(value: Any) -> Any:
@@ -57,22 +46,43 @@ def plain(value: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Result:
-    """Subclasses are frozen dataclasses too, and hand out a fresh frame each time a table is asked for."""
+    """What every analysis returns. It never changes, and each table that it hands out is a fresh frame."""
 
     view: ClassVar[str]
-    """`module.function` under `herdstat.report.views` that turns this result into a document."""
+    """The `module.function` under `herdstat.report.views` that turns this result into a document."""
     origin: Origin
+    """The call that made this result, with its seed and the notes on its input."""
 
     def to_dict(self) -> dict[str, Any]:
-        """The result in plain JSON types."""
+        """Return the result in plain JSON types, as `--json` prints it. Missing and infinite numbers are None."""
         raise NotImplementedError
 
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Return every table of the result by name, at full precision, with the main one first.
+
+        These are the sheets of the workbook that `--out` writes; a CSV file gets the first.
+        """
+        # Unless a result says otherwise: its properties that are frames, less those that are empty or refused.
+        found = {}
+        for name in sorted(_frame_properties(type(self)), key=lambda name: name != "table"):
+            with suppress(HerdstatError):
+                frame = getattr(self, name)
+                if frame is not None and not frame.empty:
+                    found[name] = frame
+        return found
+
     def plot(self, name: str | None = None) -> "Figure":
-        """The main figure, or the one called `name`."""
+        """Return the main figure, or the one called `name`, as a matplotlib figure.
+
+        A HerdstatError lists the names if there is no such figure.
+        """
         return _presenter().plot(self, name)
 
     def report(self, path: str | PathLike[str]) -> Path:
-        """Write one self-contained HTML page."""
+        """Write one self-contained HTML page, and return its path.
+
+        A HerdstatError is raised if the path does not end in .html, is one of the inputs or cannot be written.
+        """
         return _presenter().write_report(self, path)
 
     def __repr__(self) -> str:
@@ -82,6 +92,13 @@ class Result:
         return _presenter().notebook_html(self)
 
 
+def _frame_properties(kind: type) -> list[str]:
+    members = {name: member for base in reversed(kind.__mro__) for name, member in vars(base).items()}
+    getters = {name: getattr(member, "fget", None) or getattr(member, "func", None) for name, member in members.items()}
+    returned = {name: str(getattr(getter, "__annotations__", {}).get("return")) for name, getter in getters.items()}
+    return [name for name, text in returned.items() if name[0] != "_" and _FRAME.fullmatch(text)]
+
+
 def _presenter() -> ModuleType:
-    """The one place where results reach up to `report`."""
+    """The one place where results reach up to `report`. Its renderers know nothing of this module."""
     return import_module("herdstat.report.present")

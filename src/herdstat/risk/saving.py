@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from herdstat.formula.parse import from_version_1
 from herdstat.formula.variables import Coding
 from herdstat.results import saved
 from herdstat.results.files import PathName
@@ -34,7 +35,9 @@ def save_model(model: RiskModel, path: PathName) -> Path:
     return saved.save(path, "risk", payload, inputs=model.origin.inputs)
 
 
-def restore(payload: dict[str, Any]) -> RiskModel:
+def restore(payload: dict[str, Any], version: int) -> RiskModel:
+    if version == 1:
+        payload["settings"]["formula"] = from_version_1(payload["settings"]["formula"], payload["summary"]["terms"])
     settings, summary, stored = Settings(**payload["settings"]), Summary(**payload["summary"]), payload["parameters"]
     size = len(summary.terms) + 2
     arrays = {
@@ -51,7 +54,7 @@ def restore(payload: dict[str, Any]) -> RiskModel:
     return RiskModel(
         origin=Origin.restored(payload["origin"]),
         settings=settings,
-        coding=Coding(**payload["coding"]),
+        coding=saved.decode(payload["coding"], Coding),
         summary=summary,
         learned=learned,
         survey=None,

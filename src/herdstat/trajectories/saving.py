@@ -48,7 +48,7 @@ def save_clustering(result: Clustering, path: PathName) -> Path:
     return saved.save(path, "cluster", payload, inputs=result.origin.inputs)
 
 
-def restore(payload: Mapping[str, Any]) -> Clustering:
+def restore(payload: Mapping[str, Any], version: int) -> Clustering:
     """Kernels check no bounds, so every shape is checked here."""
     courses = _courses(payload["courses"])
     require_choice("by", payload["space"]["by"], WAYS)
