@@ -1,19 +1,90 @@
-"""One column's cells. Text is examined once for each distinct value, however many rows there are."""
+"""A table and its columns before they have types. Text is examined once for each distinct value."""
 
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from herdstat.data.chunked import dictionary_encoded
-from herdstat.data.limits import MAX_LEVELS, require_within
-from herdstat.data.raw import RawTable
 from herdstat.data.spelling import MISSING, some, tidy_all
 from herdstat.errors import DataError
 from herdstat.runtime.arrays import Ints
+
+MAX_BYTES = 4_000_000_000
+"""Of a file, once unpacked."""
+MAX_CELLS = 1_000_000_000
+MAX_SHEET_CELLS = 50_000_000
+"""From A1 to the last cell in use: a sheet is held in memory as one rectangle."""
+MAX_COLUMNS = 20_000
+MAX_LEVELS = 20_000_000
+_ROWS_WORTH_THREADS = 200_000
+
+
+def require_within(source: str, size: int, limit: int, unit: str) -> None:
+    if size > limit:
+        raise DataError(
+            f"{source} is too large: it has more than {limit:,} {unit}. Keep only the rows and columns that you need."
+        )
+
+
+@dataclass(frozen=True)
+class RawTable:
+    source: str
+    headers: Sequence[str]
+    length: int
+    cells: Callable[[int], Any]
+    """The column at an index: a numpy, pandas or Arrow array."""
+    place: Callable[[int], str]
+    """The row at a position as the user would look for it, such as 'line 7'."""
+    notes: tuple[str, ...] = ()
+    points_may_group: bool = False
+    """Whether the text 1.000 may well be a thousand: in a sheet, or beside semicolons or decimal commas."""
+    index: Any = None
+    """A pandas frame's own."""
+    has_types: bool = False
+    """Whether each column has one type, chosen by whoever made it: in a frame, but not in a text file or a sheet."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled without its cells: what was needed of them is already typed, and a worker needs nothing else."""
+        return RawTable, (self.source, self.headers, self.length, None, _by_position, self.notes, False, self.index)
+
+
+def _by_position(position: int) -> str:
+    return f"data row {position + 1}"
+
+
+def map_chunks(work: Callable[[pa.Array, int], None], cells: pa.ChunkedArray) -> None:
+    """Call `work(chunk, its first row)` on all chunks. Arrow releases the GIL, so threads help."""
+    starts = accumulate(map(len, cells.chunks), initial=0)
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        list((threads.map if len(cells) >= _ROWS_WORTH_THREADS else map)(work, cells.chunks, starts))
+
+
+def dictionary_encoded(cells: pa.ChunkedArray) -> pa.DictionaryArray:
+    """Values are numbered in the order in which they first occur."""
+    if len(cells) < _ROWS_WORTH_THREADS:
+        return (cells.chunk(0) if cells.num_chunks == 1 else pa.concat_arrays(cells.chunks)).dictionary_encode()
+    with ThreadPoolExecutor(2) as threads:
+        halves = threads.map(pa.ChunkedArray.dictionary_encode, (cells[: len(cells) // 2], cells[len(cells) // 2 :]))
+        return pa.concat_arrays([half.combine_chunks() for half in halves])
+
+
+def may_hold(cells: pa.ChunkedArray, *signs: bytes) -> bool:
+    """False only if no cell holds one of these. A slice shares its bytes with the cells around it."""
+    texts = (chunk.buffers()[2].to_pybytes() for chunk in cells.chunks if len(chunk))
+    return any(sign in text for text in texts for sign in signs)
+
+
+def translated(chunk: pa.Array, table: bytes) -> pa.Array:
+    """As `bytes.translate` on every cell, many times as fast as Arrow's own replacement."""
+    validity, offsets, text = chunk.buffers()
+    buffers = [validity, offsets, pa.py_buffer(text.to_pybytes().translate(table))]
+    return pa.Array.from_buffers(chunk.type, len(chunk), buffers, offset=chunk.offset)
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from herdstat.data.chunked import may_hold
-from herdstat.data.grid import HEAD_ROWS, Grid
-from herdstat.data.header import find_header
-from herdstat.data.limits import MAX_CELLS, MAX_COLUMNS, require_within
+from herdstat.data.column import MAX_CELLS, MAX_COLUMNS, may_hold, require_within
+from herdstat.data.layout import HEAD_ROWS, Grid, find_header
 from herdstat.errors import DataError
 from herdstat.runtime.arrays import Ints
 

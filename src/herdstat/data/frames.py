@@ -1,5 +1,6 @@
-"""pandas and polars frames, whose header and rows are taken as they are."""
+"""Sources whose columns have types: pandas and polars frames, and Parquet, Stata, SPSS and SAS files."""
 
+import io
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,13 +8,21 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from herdstat.data.raw import RawTable
+from herdstat.data.column import MAX_BYTES, MAX_CELLS, RawTable, require_within
 from herdstat.data.spelling import as_text
 from herdstat.errors import DataError
 
 IN_MEMORY = "the data"
 _AS_NUMPY = (pd.arrays.NumpyExtensionArray, pd.arrays.SparseArray)
 _HAS_SHORTCUT = hasattr(pd.DataFrame, "_get_column_array")
+STATS_READERS = {
+    ".dta": "read_dta",
+    ".sav": "read_sav",
+    ".zsav": "read_sav",
+    ".por": "read_por",
+    ".sas7bdat": "read_sas7bdat",
+    ".xpt": "read_xport",
+}
 
 
 def from_pandas(frame: pd.DataFrame, wanted: Sequence[str], source: str = IN_MEMORY) -> RawTable:
@@ -63,3 +72,36 @@ def _cells(array: Any) -> Any:
     if isinstance(array, _AS_NUMPY):
         return np.asarray(array)
     return array
+
+
+def read_parquet(content: bytes, source: str) -> pd.DataFrame:
+    import pyarrow.parquet
+
+    file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
+    about = file.metadata
+    require_within(source, about.num_rows * about.num_columns, MAX_CELLS, "cells")
+    unpacked = sum(about.row_group(index).total_byte_size for index in range(about.num_row_groups))
+    require_within(source, unpacked, MAX_BYTES, "bytes when unpacked")
+    # Whole numbers with gaps stay whole: floats would round long tag numbers.
+    return file.read().to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+
+
+def read_stats_file(content: bytes, source: str, suffix: str) -> pd.DataFrame:
+    try:
+        import pyreadstat
+    except ImportError:
+        raise DataError(
+            f"Reading {source} needs an extra: pip install 'herdstat[stats-files]'. Or save it as CSV."
+        ) from None
+    frame, about = getattr(pyreadstat, STATS_READERS[suffix])(io.BytesIO(content))
+    for name, labels in about.variable_value_labels.items():
+        frame[name] = _labelled(frame[name], labels)
+    return frame
+
+
+def _labelled(codes: pd.Series, labels: dict[Any, str]) -> Any:
+    """A factor in the order of its codes if every value has a label. A count with a label for 0 stays a count."""
+    used = sorted(codes.dropna().unique())
+    if not all(code in labels for code in used):
+        return codes
+    return pd.Categorical(codes.map(labels), categories=list(dict.fromkeys(labels[code] for code in used)))

@@ -1,14 +1,17 @@
-"""Cells as the levels of an identifier or a factor."""
+"""Cells as the levels of an identifier or a factor, or as a yes/no outcome."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from herdstat.data.column import Column
-from herdstat.data.factor import Factor
-from herdstat.data.spelling import as_text, label_key, quoted, some, truth
+from herdstat.data.spelling import as_text, label_key, quoted, some, tidy, truth
+from herdstat.errors import DataError, did_you_mean
+from herdstat.runtime.arrays import Bools, Floats, Ints
 
 _PLAIN_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)", re.ASCII)
 _BOOLEANS = {"true": "True", "false": "False"}
@@ -25,6 +28,30 @@ _FALSE_IDENTIFIERS = (
     ),
 )
 _HETEROZYGOTE = re.compile(r"([A-Z])(?![A-Z])(?i:\1)")
+
+
+@dataclass(frozen=True)
+class Factor:
+    codes: Ints
+    """−1 where missing."""
+    levels: Sequence[str]
+
+    def texts(self) -> np.ndarray:
+        """Each row's label, or None."""
+        return np.array([*self.levels, None], object)[self.codes]
+
+    def places_in(self, labels: Sequence[str]) -> Ints:
+        """Each row's position among distinct `labels`; −1 where it has no label or another."""
+        found = pd.Index(labels, dtype=object).get_indexer(pd.Index(self.levels, dtype=object))
+        return np.append(found, -1)[self.codes]
+
+    def take(self, keep: Bools | Ints | slice) -> "Factor":
+        """These rows, none of them missing, without the levels that they lack."""
+        codes = self.codes[keep]
+        present = np.bincount(codes, minlength=len(self.levels)) > 0
+        if present.all():
+            return Factor(codes, self.levels)
+        return Factor((present.cumsum() - 1)[codes], [self.levels[index] for index in present.nonzero()[0].tolist()])
 
 
 def to_identifiers(column: Column) -> Factor:
@@ -111,3 +138,47 @@ def _merge_spellings(column: Column, texts: list[str], meaning: Callable[[str], 
     olds, news = [old for old, _ in changed], list(dict.fromkeys(new for _, new in changed))
     column.note(f"{some(olds)} {'was' if len(olds) == 1 else 'were'} read as {some(news)}")
     return merged
+
+
+def to_events(column: Column, event: object = None) -> tuple[Floats, str]:
+    """1 for the event, 0 for the other value and NaN where missing, and the event's label."""
+    texts = label_texts(column)
+    wanted = None if event is None else tidy(as_text(event))
+    is_yes_no = all(truth(text) is not None for text in texts)
+    if is_yes_no and (wanted is None or truth(wanted) is not None):
+        happened = [truth(text) == truth(wanted or "yes") for text in texts]
+    else:
+        _require_two_values(column, texts)
+        _require_event(column, texts, wanted)
+        happened = [label_key(text) == label_key(wanted or "") for text in texts]
+    spellings = sorted(text for text, is_event in zip(texts, happened, strict=True) if is_event)
+    if len(set(spellings)) > 1:
+        column.note(f"{some(spellings)} were all read as the event")
+    label = spellings[0] if spellings else wanted or ("1" if texts == ["0"] else "yes")
+    return column.distinct.spread(happened, np.nan, np.float64), label
+
+
+def _require_two_values(column: Column, texts: list[str]) -> None:
+    meanings = [label_key(text) if truth(text) is None else truth(text) for text in texts]
+    if len(set(meanings)) <= 2:
+        return
+    commonest_first = np.argsort(-column.distinct.counts(), kind="stable").tolist()
+    spelling: dict[object, int] = {}
+    for index in commonest_first:
+        spelling.setdefault(meanings[index], index)
+    first, second, third, *_ = spelling.values()
+    raise column.error_at_value(
+        third,
+        f"{quoted(texts[third])} is a third value beside {quoted(texts[first])} and {quoted(texts[second])}, but a "
+        "yes/no outcome has two. Correct it or leave the cell empty; for counts out of a total, give trials.",
+    )
+
+
+def _require_event(column: Column, texts: list[str], wanted: str | None) -> None:
+    holds = f"In {column.raw.source}, column '{column.name}' holds {some(sorted(set(texts)))}"
+    if wanted is None:
+        raise DataError(f"{holds}. Say which is the event, as in event={max(texts)!r} (--event in the command).")
+    keys = set(map(label_key, texts))
+    # A column of one value may be a batch of animals in which the event did not occur.
+    if len(keys) > 1 and label_key(wanted) not in keys:
+        raise DataError(f"{holds}, but not the event {quoted(wanted)}.{did_you_mean(wanted, texts)}")

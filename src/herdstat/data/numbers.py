@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from herdstat.data.chunked import map_chunks, may_hold, translated
-from herdstat.data.column import Column
+from herdstat.data.column import Column, map_chunks, may_hold, translated
 from herdstat.data.spelling import MISSING, quoted
 from herdstat.runtime.arrays import Floats
 

@@ -11,13 +11,11 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias, Union
 
 import pandas as pd
 
-from herdstat.data.body import cut_table
-from herdstat.data.frames import IN_MEMORY, from_pandas, from_polars
-from herdstat.data.limits import MAX_BYTES, require_within
-from herdstat.data.raw import RawTable
+from herdstat.data.column import MAX_BYTES, RawTable, require_within
+from herdstat.data.frames import IN_MEMORY, STATS_READERS, from_pandas, from_polars, read_parquet, read_stats_file
+from herdstat.data.layout import cut_table
 from herdstat.data.spelling import as_text
 from herdstat.data.table import Table
-from herdstat.data.typed_files import STATS_READERS, read_parquet, read_stats_file
 from herdstat.errors import DataError, HerdstatError
 from herdstat.results.files import as_path, read_whole
 

@@ -1,4 +1,4 @@
-"""When two spellings are the same word, and which words mean missing, yes or no."""
+"""When two spellings are the same word or header, and which words mean missing, yes or no."""
 
 import re
 import unicodedata
@@ -8,6 +8,8 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+
+from herdstat.errors import DataError, did_you_mean
 
 # "None" is absent on purpose: it is a treatment as often as a gap. "Nan" and "Na" are names.
 MISSING = frozenset(
@@ -74,3 +76,29 @@ def some(cells: Sequence[str], most: int = 8) -> str:
     """The first few of `cells`, for a message."""
     more = f" and {len(cells) - most:,} more" if len(cells) > most else ""
     return ", ".join(map(quoted, cells[:most])) + more
+
+
+def matching(headers: Sequence[str], name: str) -> list[int]:
+    """The columns called `name` or, failing that, the same but for spacing and letter case."""
+    if headers.count(name) == 1:
+        return [headers.index(name)]
+    for spelling in (tidy, header_key):
+        key = spelling(name)
+        if key and (found := [index for index, header in enumerate(headers) if spelling(header) == key]):
+            return found
+    return []
+
+
+def locate(source: str, headers: Sequence[str], name: str) -> int:
+    """The one column that `name` means."""
+    found = matching(headers, name)
+    if not found:
+        present = [header for header in headers if header]
+        listed = f" Its columns are {some(present, 20)}." if present else ""
+        raise DataError(f"There is no column '{name}' in {source}.{did_you_mean(name, present)}{listed}")
+    if len(found) > 1:
+        raise DataError(
+            f"In {source}, the header '{name}' is repeated: it heads columns {found[0] + 1} and {found[1] + 1}. "
+            "Give each column a name of its own, in a header of one row."
+        )
+    return found[0]

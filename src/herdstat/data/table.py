@@ -7,15 +7,11 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from herdstat.data.column import Column
+from herdstat.data.column import Column, RawTable
 from herdstat.data.dates import as_days, distinct_dates, holds_dates_as_numbers, is_mostly_dates, to_dates
-from herdstat.data.events import to_events
-from herdstat.data.factor import Factor
-from herdstat.data.labels import as_factor, to_factor, to_identifiers
-from herdstat.data.names import locate, matching
+from herdstat.data.labels import Factor, as_factor, to_events, to_factor, to_identifiers
 from herdstat.data.numbers import is_mostly_numbers, plain_numbers, starts_with_numbers, to_numbers
-from herdstat.data.raw import RawTable
-from herdstat.data.spelling import as_text, quoted, some
+from herdstat.data.spelling import as_text, locate, matching, quoted, some
 from herdstat.errors import DataError
 from herdstat.runtime.arrays import Floats
 

@@ -11,11 +11,9 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineSheet, CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
 
-from herdstat.data.grid import HEAD_ROWS, Grid
-from herdstat.data.header import find_header
-from herdstat.data.limits import MAX_BYTES, MAX_SHEET_CELLS, require_within
-from herdstat.data.names import matching
-from herdstat.data.spelling import as_text, quoted, some
+from herdstat.data.column import MAX_BYTES, MAX_SHEET_CELLS, require_within
+from herdstat.data.layout import HEAD_ROWS, Grid, find_header
+from herdstat.data.spelling import as_text, matching, quoted, some
 from herdstat.errors import DataError, did_you_mean
 
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>/]*>')
