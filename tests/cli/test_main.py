@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -13,8 +15,9 @@ from sample_result import HERDS, sample
 from herdstat.cli import main
 from herdstat.cli.console import COMPILING
 from herdstat.cli.delivery import deliver, deliver_frame
-from herdstat.cli.options import PRINT, File, Output, Save
+from herdstat.cli.options import COMPUTING, PRINT, Computing, File, Output, Save, Several
 from herdstat.results.result import Origin
+from herdstat.runtime.threads import core_count
 
 
 @pytest.fixture
@@ -30,6 +33,10 @@ def run(monkeypatch, tmp_path, capsys):
     @app.command
     def rows(*, output: Output = PRINT):
         deliver_frame(pd.DataFrame({"risk": [0.25, None]}), "Risks", "Two cows.", Origin("call"), output)
+
+    @app.command
+    def echo(*, event: str = "", scores: Several = None, share: float = 0, computing: Computing = COMPUTING):
+        print(event, scores, share, computing.seed, core_count())
 
     @app.command
     def stop():
@@ -77,6 +84,70 @@ def test_a_refusal_exits_2_and_writes_nothing(run, tmp_path, options, problem):
 
 def test_ctrl_c_is_quiet(run):
     assert run("stop") == (130, "", "")
+
+
+@pytest.mark.parametrize(
+    ("options", "printed"),
+    [
+        ("--event -ve --share -.5", "-ve None -0.5 0 3"),
+        ("--event - --seed 2.0", "- None 0 2 3"),
+        ("--scores +ve -ve weak --share 1.7", " ['+ve', '-ve', 'weak'] 1.7 0 3"),
+        ("--scores - + ++", " ['-', '+', '++'] 0 0 3"),
+    ],
+)
+def test_values_may_start_with_a_minus_and_jobs_holds_throughout(run, options, printed):
+    assert run(f"echo {options} --jobs 3") == (0, printed + "\n", "")
+
+
+@pytest.mark.parametrize("options", ["--seed 1.7", "--seed=17e-1", "--jobs 1.5"])
+def test_a_fraction_is_not_rounded_to_a_whole_number(run, options):
+    status, out, err = run(f"echo {options}")
+    assert (status, out) == (2, "")
+    assert "must be a whole number, not 1" in err
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="It needs a device that is always full.")
+@pytest.mark.parametrize("arguments", [["--version"], ["example", "eggs"]])
+def test_a_full_output_gets_a_message(arguments):
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([sys.executable, "-m", "herdstat", *arguments], stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 2
+    assert done.stderr.endswith(b"no space left on device. What was printed is incomplete.\n")
+
+
+STOPPED_WHILE = """
+import os, sys, time
+from herdstat.cli import main
+from herdstat.results.files import write_whole
+from herdstat.runtime.parallel import parallel_map
+
+def wait(*_):
+    os.write(1, f"{os.getpid()}\\n".encode())
+    time.sleep(60)
+
+def working(_):
+    parallel_map(lambda item: item and wait(), range(3), jobs=2)
+
+def writing(_):
+    os.fsync = wait
+    write_whole("out.csv", b"x")
+
+main._dispatch = globals()[sys.argv[1]]
+main.main()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to catch.")
+@pytest.mark.parametrize(("stage", "processes"), [("working", 2), ("writing", 1)])
+def test_sigterm_ends_as_ctrl_c_does(tmp_path, stage, processes):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", STOPPED_WHILE, stage], cwd=tmp_path, **pipes) as command:
+        waiting = [int(command.stdout.readline()) for _ in range(processes)]
+        command.send_signal(signal.SIGTERM)
+        # The pipes close only when every worker has gone too.
+        assert command.communicate(timeout=30) == (b"", b"")
+    assert (command.returncode, len(set(waiting))) == (143, processes)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_help_for_every_command_has_an_example_and_imports_nothing_heavy():

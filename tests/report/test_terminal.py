@@ -37,3 +37,14 @@ def test_any_table_fits_the_screen_with_its_numbers_whole(labels, columns):
     assert max(map(cell_len, lines)) <= 80
     words = " ".join(lines).split()
     assert all(words.count(str(number)) == len(labels) for number in numbers.values())
+
+
+def test_a_number_beside_wide_letters_stays_on_one_line():
+    sentence = "北海道の牛舎 " * 5 + "has 1,234,567 eggs"
+    for shift in range(14):
+        assert "1,234,567" in render(Document("T", ["x" * shift + sentence]))
+        assert "1,234,567" in " ".join(lines_of(pd.DataFrame({"a": ["x" * shift + sentence], "b": [sentence]})))
+
+
+def test_whole_numbers_stored_as_floats_print_whole():
+    assert lines_of(pd.DataFrame({"year": [2003.0, None], "mean": [2003.4, 2.0]}))[2:] == ["2003  2,003", "   –   2.00"]

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from herdstat.report.wording import interval, listed, number, p_phrase, p_value, percent, plural
+from herdstat.report.wording import interval, listed, number, p_phrase, p_value, percent, plural, with_limits
 
 
 @pytest.mark.parametrize(
@@ -33,3 +33,19 @@ from herdstat.report.wording import interval, listed, number, p_phrase, p_value,
 )
 def test_wording(written, expected):
     assert written == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [
+        ((1.0031, 1.0027, 1.0034), "1.0031 (1.0027 to 1.0034)"),
+        ((1.52, 1.1, 2.1), "1.52 (1.10 to 2.10)"),
+        ((1.2, 1.002, 1.44, 1), "1.200 (1.002 to 1.440)"),
+        ((2003.2, 2003.1, 2003.3), "2,003.2 (2,003.1 to 2,003.3)"),
+        ((0.0, 0.0, 0.25), "0 (0 to 0.250)"),
+        ((2.0, 2 - 1e-13, float("inf")), "2.00 (2.00 to ∞)"),
+        ((2.0, float("nan"), None), "2.00"),
+    ],
+)
+def test_an_estimate_and_its_limits_are_told_apart(values, text):
+    assert with_limits(*values) == text

@@ -1,18 +1,20 @@
 """What the command says on standard error."""
 
 import io
+import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from herdstat.report.escapes import harmless
-from herdstat.runtime import compiling
 
 COMPILING = "Compiling for this machine. This happens only on first use, and takes up to half a minute."
 
 
 def tell(message: str) -> None:
-    print(harmless(message), file=sys.stderr, flush=True)
+    if sys.stderr is not None:
+        with suppress(OSError):  # there is nowhere left to say so
+            print(harmless(message), file=sys.stderr, flush=True)
 
 
 def tolerate_any_text() -> None:
@@ -24,8 +26,19 @@ def tolerate_any_text() -> None:
 
 @contextmanager
 def announcing_compilation() -> Iterator[None]:
-    compiling.on_first.append(lambda: tell(COMPILING))
+    """Say once that kernels are being compiled. The log tells of it, so that no command need import numba to ask."""
+    log = logging.getLogger("herdstat.runtime.jit")
+
+    def announce(record: logging.LogRecord) -> bool:
+        tell(COMPILING)
+        log.setLevel(logging.WARNING)
+        return False
+
+    level = log.level
+    log.setLevel(logging.INFO)
+    log.addFilter(announce)
     try:
         yield
     finally:
-        compiling.on_first.clear()
+        log.removeFilter(announce)
+        log.setLevel(level)

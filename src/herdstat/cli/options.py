@@ -26,7 +26,7 @@ File = Annotated[
 Several = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 Numbers = Annotated[list[float] | None, Parameter(consume_multiple=True)]
 Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
-Level = Annotated[float, Parameter(help="Of the intervals.")]
+Level = Annotated[float, Parameter(help="The confidence level of the intervals.")]
 Sheet = Annotated[str | None, Parameter(help="A workbook's sheet, by name or counting from 1.")]
 Save = Annotated[Path | None, Parameter(help="Save the model to this .json file.", group=_OUTPUT)]
 

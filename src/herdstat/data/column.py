@@ -1,10 +1,9 @@
 """A table and its columns before they have types. Text is examined once for each distinct value."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, starmap
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,8 @@ import pyarrow as pa
 
 from herdstat.data.spelling import MISSING, some, tidy_all
 from herdstat.errors import DataError
-from herdstat.runtime.arrays import Ints
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.threads import core_count, on_threads
 
 MAX_BYTES = 4_000_000_000
 """Of a file, once unpacked."""
@@ -61,17 +61,21 @@ def _by_position(position: int) -> str:
 def map_chunks(work: Callable[[pa.Array, int], None], cells: pa.ChunkedArray) -> None:
     """Call `work(chunk, its first row)` on all chunks. Arrow releases the GIL, so threads help."""
     starts = accumulate(map(len, cells.chunks), initial=0)
-    with ThreadPoolExecutor(pa.cpu_count()) as threads:
-        list((threads.map if len(cells) >= _ROWS_WORTH_THREADS else map)(work, cells.chunks, starts))
+    chunks = list(zip(cells.chunks, starts, strict=False))
+    if len(cells) >= _ROWS_WORTH_THREADS:
+        on_threads(lambda chunk: work(*chunk), chunks)
+    else:
+        list(starmap(work, chunks))
 
 
-def dictionary_encoded(cells: pa.ChunkedArray) -> pa.DictionaryArray:
+def _dictionary_encoded(cells: pa.ChunkedArray) -> pa.DictionaryArray:
     """Values are numbered in the order in which they first occur."""
-    if len(cells) < _ROWS_WORTH_THREADS:
-        return (cells.chunk(0) if cells.num_chunks == 1 else pa.concat_arrays(cells.chunks)).dictionary_encode()
-    with ThreadPoolExecutor(2) as threads:
-        halves = threads.map(pa.ChunkedArray.dictionary_encode, (cells[: len(cells) // 2], cells[len(cells) // 2 :]))
-        return pa.concat_arrays([half.combine_chunks() for half in halves])
+    if len(cells) < _ROWS_WORTH_THREADS or core_count() == 1:
+        return (
+            cells.chunk(0).dictionary_encode() if cells.num_chunks == 1 else cells.dictionary_encode().combine_chunks()
+        )
+    halves = on_threads(pa.ChunkedArray.dictionary_encode, (cells[: len(cells) // 2], cells[len(cells) // 2 :]))
+    return pa.concat_arrays([half.combine_chunks() for half in halves])
 
 
 def may_hold(cells: pa.ChunkedArray, *signs: bytes) -> bool:
@@ -108,14 +112,50 @@ class Distinct:
         return int(np.argmax(self.codes == value_index))
 
 
-def _count_small_range(numbers: Ints) -> tuple[Ints, Ints] | None:
-    """Codes and sorted values without hashing, where the numbers lie as close together as most herd numbers do."""
-    lowest, highest = int(numbers.min()), int(numbers.max())
-    if highest - lowest > len(numbers) + 1000 or highest >= 2**63:
+def factorize_numbers(numbers: np.ndarray) -> tuple[Ints, np.ndarray]:
+    """Codes, which are -1 for NaN, and the sorted values."""
+    return (len(numbers) and _count_small_range(numbers)) or pd.factorize(numbers, sort=True)
+
+
+def _count_small_range(numbers: np.ndarray) -> tuple[Ints, np.ndarray] | None:
+    """Codes and sorted values without hashing, for whole numbers that lie as close together as most herd numbers do."""
+    lowest, highest = numbers.min().item(), numbers.max().item()
+    if not (highest - lowest <= len(numbers) + 1000 and -(2**53) < lowest <= highest < 2**53):  # also if NaN
         return None
-    steps = np.subtract(numbers, lowest, dtype=np.int64, casting="unsafe")
-    present = np.bincount(steps) > 0
-    return (present.cumsum(dtype=np.int32) - 1).take(steps), present.nonzero()[0] + lowest
+    steps = numbers.astype(np.int64, copy=False)
+    if numbers.dtype.kind == "f" and (steps != numbers).any():
+        return None
+    first = 0 if 0 <= lowest <= 1000 else int(lowest)
+    steps = steps - first if first else steps
+    present = np.zeros(int(highest) - first + 1, bool)
+    present[steps] = True
+    values = (present.nonzero()[0] + first).astype(numbers.dtype)
+    return (present.cumsum(dtype=np.int32) - 1).take(steps), values
+
+
+def _factorize_objects(cells: np.ndarray) -> tuple[Ints, np.ndarray]:
+    """A long column of Python strings mostly repeats the same objects, whose addresses are quicker to compare."""
+    start = cells[:2000]
+    if len(cells) < _ROWS_WORTH_THREADS or len(set(map(id, start))) > 1.05 * len(pd.unique(start)) + 10:
+        return pd.factorize(cells)
+    places, addresses = pd.factorize(np.frombuffer(cells.tobytes(), np.intp))
+    examples = np.empty(len(addresses), np.intp)
+    examples[places] = np.arange(len(cells))
+    codes, values = pd.factorize(cells[examples])
+    return places if len(values) == len(addresses) else codes.take(places), values
+
+
+def _as_typed(numbers: np.ndarray) -> Floats:
+    """32-bit floats as the shortest decimals that give them, so that a dose of 0.2 is not 0.20000000298."""
+    exact = numbers.astype(float)
+    rows = np.flatnonzero(np.isfinite(exact) & (exact != np.rint(exact)))
+    scale = 10.0 ** (5 - np.floor(np.log10(np.abs(exact[rows]))))
+    for _ in range(4):  # with six to nine digits
+        rounded = np.rint(exact[rows] * scale) / scale
+        fits = rounded.astype(np.float32) == numbers[rows]
+        exact[rows[fits]] = rounded[fits]
+        rows, scale = rows[~fits], 10 * scale[~fits]
+    return exact
 
 
 class Column:
@@ -123,6 +163,8 @@ class Column:
         self.raw = raw
         self.name = name
         self.cells = raw.cells(index)
+        if getattr(getattr(self.cells, "dtype", None), "itemsize", 0) == 4 and self.cells.dtype.kind == "f":
+            self.cells = _as_typed(pd.array(self.cells).to_numpy(np.float32, na_value=np.nan))
         self.is_categorical = isinstance(self.cells, pd.Categorical)
         self.is_arrow_text = isinstance(self.cells, pa.ChunkedArray)
         self.storage: str = "O" if self.is_arrow_text else self.cells.dtype.kind
@@ -156,7 +198,7 @@ class Column:
         if self.storage != "O":
             return Distinct(codes, typed)
         values = tidy_all(typed)
-        if values != typed:
+        if values is not typed and values != typed:
             self.note("stray spaces and invisible differences were ignored")
         gaps = MISSING.intersection(values)
         if "-" in gaps and any(isinstance(value, str) and value.endswith("+") for value in values):
@@ -171,18 +213,28 @@ class Column:
     def _factorize(self) -> tuple[Ints, list[Any]]:
         cells = self.cells
         if isinstance(cells, pa.ChunkedArray):
-            encoded = dictionary_encoded(cells)
+            encoded = _dictionary_encoded(cells)
             indices = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
             codes, values = indices.to_numpy(), encoded.dictionary
-        elif isinstance(cells, np.ndarray) and self.storage in "iu" and (counted := _count_small_range(cells)):
-            codes, values = counted
+        elif isinstance(cells, np.ndarray) and self.storage in "iufb":
+            codes, values = factorize_numbers(cells)
+        elif self.is_categorical:
+            is_used = np.zeros(len(cells.categories) + 1, bool)  # the last is for the gaps
+            is_used[cells.codes] = True
+            codes, values = cells.codes.astype(np.int32), cells.categories[is_used[:-1]]
+            if len(values) < len(cells.categories):
+                codes = np.append(is_used[:-1].cumsum(dtype=np.int32) - 1, np.int32(-1)).take(codes)
         else:
             try:
-                codes, values = pd.factorize(cells, sort=self.is_categorical or self.storage != "O")
+                is_objects = self.storage == "O" and isinstance(cells, np.ndarray)
+                codes, values = (
+                    _factorize_objects(cells) if is_objects else pd.factorize(cells, sort=self.storage != "O")
+                )
             except (TypeError, NotImplementedError):
                 raise DataError(
                     f"In {self.raw.source}, column '{self.name}' holds lists or the like. Give each cell one value."
                 ) from None
         require_within(f"Column '{self.name}'", len(values), MAX_LEVELS, "different values")
-        # As a Python float, a 32-bit 0.1 would be labelled 0.10000000149.
-        return codes, list(values) if getattr(values, "dtype", None) == np.float32 else values.tolist()
+        if self.is_categorical and cells.categories.dtype == np.float32:
+            values = _as_typed(np.asarray(values))
+        return codes, values.tolist()

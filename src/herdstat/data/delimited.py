@@ -19,6 +19,7 @@ from herdstat.data.column import MAX_CELLS, MAX_COLUMNS, may_hold, require_withi
 from herdstat.data.layout import HEAD_ROWS, Grid, find_header
 from herdstat.errors import DataError
 from herdstat.runtime.arrays import Ints
+from herdstat.runtime.threads import core_count
 
 _SEPARATORS = ",;\t| "
 _DECIMAL_COMMA = re.compile(r"-?[\d.]+,(\d\d?|\d{4,})")
@@ -94,7 +95,9 @@ def _split(
     def by_arrow(on_odd_row: Callable[[Any], str] | None, block_bytes: int) -> list[pa.ChunkedArray]:
         return pyarrow.csv.read_csv(
             pa.BufferReader(content if content.endswith((b"\n", b"\r")) else content + b"\n"),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=on_odd_row is None, block_size=block_bytes),
+            pyarrow.csv.ReadOptions(
+                column_names=names, use_threads=on_odd_row is None and core_count() > 1, block_size=block_bytes
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
                 newlines_in_values=has_quotes,

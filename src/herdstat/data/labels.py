@@ -78,29 +78,35 @@ def label_texts(column: Column) -> list[str]:
     values = column.distinct.values
     if column.storage in "iub":
         return list(map(str, values))
-    texts = list(map(as_text, values))
+    if column.storage == "f":
+        return [str(int(value)) if value.is_integer() else str(value) for value in values]
+    texts = values if column.is_arrow_text else list(map(as_text, values))
     if all(text.lower() in _BOOLEANS for text in texts):
         return [_BOOLEANS[text.lower()] for text in texts]
-    if any(text.endswith(".0") for text in texts) and all(map(_PLAIN_NUMBER.fullmatch, texts)):
+    if ".0\n" in "\n".join([*texts, ""]) and all(map(_PLAIN_NUMBER.fullmatch, texts)):
         return [text.removesuffix(".0") or text for text in texts]
     return texts
 
 
 def as_factor(column: Column, texts: list[str]) -> Factor:
     """The column with `texts` in place of its distinct values."""
+    codes = column.distinct.codes
+    if column.storage in "iufb":
+        return Factor(codes, texts)
     levels = list(dict.fromkeys(texts))
     if column.storage == "O" and not column.is_categorical:
         levels.sort()
         levels.sort(key=float if all(map(_PLAIN_NUMBER.fullmatch, levels)) else str.casefold)
-    codes = column.distinct.codes
     if levels != texts:
-        code_of = {level: code for code, level in enumerate(levels)}
-        codes = column.distinct.spread([code_of[text] for text in texts], -1, np.int32)
+        code_of = dict(zip(levels, range(len(levels)), strict=True))
+        codes = column.distinct.spread(list(map(code_of.__getitem__, texts)), -1, np.int32)
     return Factor(codes, levels)
 
 
 def _require_one_case(column: Column, texts: list[str]) -> None:
-    if len(set(map(str.casefold, texts))) == len(texts):
+    together = "".join(texts)
+    is_one_case = together.isascii() and together in (together.lower(), together.upper())
+    if is_one_case or len(set(map(str.casefold, texts))) == len(texts):
         return
     first: dict[str, int] = {}
     for index, folded in enumerate(map(str.casefold, texts)):

@@ -3,8 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,8 @@ class Grid:
     """The number of cells on each line of a text file, if they differ."""
     notes: tuple[str, ...] = ()
     points_may_group: bool = False
+    flaws: Mapping[int, Mapping[int, str]] = field(default_factory=dict)
+    """By column and row, why a sheet's cell cannot be used. It matters only if its column is."""
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -83,6 +85,10 @@ def cut_table(grid: Grid, needed: Sequence[str], optional: Sequence[str]) -> Raw
     kept = range(rows[0], rows[-1] + 1) if unbroken and len(rows) else rows
 
     def cells(index: int) -> Any:
+        flaws = grid.flaws.get(index, {})
+        if flaws and len(flawed := np.intersect1d(rows, list(flaws))):
+            row = int(flawed[0])
+            raise DataError(f"In {grid.source}, column {quoted(headers[index])}, {grid.place(row)}: {flaws[row]}")
         column = (grid.stored or grid.columns)[index]
         return column[kept.start : kept.stop] if isinstance(kept, range) else column.take(kept)
 

@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
+from datetime import time, timedelta
 from decimal import Decimal
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +28,7 @@ _TO_PLAIN = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", 
 _BOUND = re.compile(r"[<>≤≥]=? ?[\d.,]+|[\d.,]+\+|tntc|tmtc|[<>] ?lo[dq]", re.IGNORECASE)
 _INFINITE = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)
 _COMMA_NOTE = "the comma was read as the decimal mark"
+_DAYS_NOTE = "durations and times were read as numbers of days, so that 12 hours is 0.5"
 _COMMA_TO_POINT = bytes.maketrans(b",.", b".?")  # beside decimal commas a point must fail, and get a closer look
 _GAPS = pa.array(sorted(MISSING))
 
@@ -45,7 +48,7 @@ def plain_numbers(column: Column) -> Floats | None:
         numbers = cells.astype(float) if isinstance(cells, np.ndarray) else cells.to_numpy(float, True, np.nan)
         return _finite(column, numbers) if column.storage == "f" else numbers
     if column.storage == "m":
-        column.note("durations were read as numbers of days")
+        column.note(_DAYS_NOTE)
         return np.asarray(cells / np.timedelta64(1, "D"), float)
     return _cast(column) if isinstance(cells, pa.ChunkedArray) else None
 
@@ -89,7 +92,7 @@ def _cast(column: Column) -> Floats | None:
 def is_number(cell: object) -> bool:
     """Whether a cell is a number under either decimal mark."""
     if not isinstance(cell, str):
-        return isinstance(cell, Real | Decimal) and not isinstance(cell, bool)
+        return isinstance(cell, Real | Decimal | timedelta | time) and not isinstance(cell, bool)
     text = _in_ascii(cell)
     return bool(_WITH_POINT.fullmatch(text) or _WITH_COMMA.fullmatch(text))
 
@@ -139,8 +142,18 @@ def _in_ascii(text: str) -> str:
     return "".join(narrow).replace("−", "-")
 
 
+def _in_days(cell: object) -> object:
+    """A duration or a time of day in days, which is how a spreadsheet stores both."""
+    if isinstance(cell, time):
+        cell = timedelta(hours=cell.hour, minutes=cell.minute, seconds=cell.second, microseconds=cell.microsecond)
+    return cell / timedelta(days=1) if isinstance(cell, timedelta) else cell
+
+
 def _parse(column: Column, advice: str) -> list[float]:
-    values = column.distinct.values
+    values: list[Any] = column.distinct.values
+    if any(isinstance(value, timedelta | time) for value in values):
+        values = list(map(_in_days, values))
+        column.note(_DAYS_NOTE)
     texts = {index: _in_ascii(value) for index, value in enumerate(values) if isinstance(value, str)}
     if texts and all(text.endswith("%") for text in texts.values()) and len(texts) == len(values):
         texts = {index: text[:-1].rstrip() for index, text in texts.items()}

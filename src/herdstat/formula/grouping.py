@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from herdstat.data import Factor
+from herdstat.data.column import factorize_numbers
 from herdstat.runtime.arrays import Ints
 
 
@@ -41,7 +42,7 @@ def group_by(columns: Sequence[str], factors: Mapping[str, Factor]) -> Grouping:
     first = factors[columns[0]]
     codes, members = first.codes, [Factor(np.arange(len(first.levels)), first.levels)]
     for factor in (factors[column] for column in columns[1:]):
-        codes, keys = pd.factorize(codes.astype(np.int64) * len(factor.levels) + factor.codes, sort=True)
+        codes, keys = factorize_numbers(codes.astype(np.int64) * len(factor.levels) + factor.codes)
         outer, inner = np.divmod(keys, len(factor.levels))
         members = [*(Factor(member.codes[outer], member.levels) for member in members), Factor(inner, factor.levels)]
     return Grouping(tuple(columns), codes, tuple(members))

@@ -24,14 +24,24 @@ class Cells:
 
 def cells_of(table: Table, most_rows: int) -> Cells:
     frame = table.frame.head(most_rows)
-    columns = [
-        [_text(cell, table.formats.get(str(name))) for cell in column.tolist()] for name, column in frame.items()
-    ]
+    columns = [_texts(column, table.formats.get(str(name))) for name, column in frame.items()]
     numeric = [column.dtype.kind in "iuf" or _is_numbers(column) for _, column in frame.items()]
     note = table.note
     if len(table.frame) > most_rows:
         note = f"The first {most_rows:,} of {len(table.frame):,} rows. {note}".strip()
     return Cells(table.title, list(map(str, frame.columns)), numeric, list(zip(*columns, strict=True)), note)
+
+
+def _texts(column: pd.Series, form: str | Callable[[float], str] | None) -> list[str]:
+    cells = column.tolist()
+    # Whole numbers are floats once a column has been read, or has a gap. They are years and herds all the same.
+    if (
+        form is None
+        and column.dtype.kind == "f"
+        and all(cell.is_integer() and abs(cell) < 2**53 for cell in column.dropna().tolist())
+    ):
+        form = ".0f"
+    return [_text(cell, form) for cell in cells]
 
 
 def _is_numbers(column: pd.Series) -> bool:

@@ -1,8 +1,13 @@
 """A document as plain text, the same on a screen and through a pipe."""
 
-import textwrap
+import io
+from functools import cache
+from typing import Literal
 
-from rich.cells import cell_len, chop_cells
+from rich import table
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
 
 from herdstat.report.cells import Cells, cells_of
 from herdstat.report.document import Document
@@ -10,7 +15,7 @@ from herdstat.report.escapes import harmless
 
 WIDTH = 80
 MOST_ROWS = 60
-_GAP = "  "
+_GAP = 2
 _NARROWEST_TEXT = 18
 
 
@@ -26,21 +31,36 @@ def render(document: Document) -> str:
     return "\n\n".join("\n".join(block) for block in blocks)
 
 
-def _wrap(text: str, bullet: str = "", width: int = WIDTH) -> list[str]:
-    room = width - len(bullet)
-    wrapped = textwrap.wrap(harmless(text), room, break_on_hyphens=False)
-    lines = [piece for line in wrapped for piece in chop_cells(line, room)] or [""]  # wide letters take two cells
-    return [(" " * len(bullet) if index else bullet) + line for index, line in enumerate(lines)]
+@cache
+def _console() -> Console:
+    """One that knows nothing of the screen, the environment or a notebook. The last column is padded too."""
+    return Console(
+        file=io.StringIO(), width=WIDTH + _GAP, height=25, force_jupyter=False, legacy_windows=False, _environ={}
+    )
+
+
+def _text(text: str) -> Text:
+    return Text(harmless(text).replace("\n", " "))
+
+
+def _wrap(text: str, bullet: str = "") -> list[str]:
+    lines = _text(text).wrap(_console(), WIDTH - len(bullet))
+    return [((" " * len(bullet) if index else bullet) + line.plain).rstrip() for index, line in enumerate(lines)]
 
 
 def _table(cells: Cells) -> list[str]:
     lines = _wrap(cells.title) if cells.title else []
     widths = _widths(cells)
     for count, panel in enumerate(_panels(widths)):
-        rows = [_row(cells, row, widths, panel) for row in cells.rows]
-        rule = _GAP.join("-" * widths[index] for index in panel)
-        lines += [""] * bool(count) + _row(cells, tuple(cells.headings), widths, panel, heading=True) + [rule]
-        lines += [line for row in rows for line in row]
+        if count:
+            lines.append("")
+        laid_out = table.Table(box=None, padding=(0, _GAP, 0, 0))
+        for index in panel:
+            justify: Literal["left", "right"] = "right" if cells.numeric[index] else "left"
+            laid_out.add_column(_text(cells.headings[index]), justify=justify, width=widths[index], overflow="fold")
+        for row in (["-" * width for width in widths], *cells.rows):
+            laid_out.add_row(*(_text(row[index]) for index in panel))
+        lines += ["".join(piece.text for piece in line).rstrip() for line in _console().render_lines(laid_out)]
     return lines + (_wrap(cells.note) if cells.note else [])
 
 
@@ -51,7 +71,7 @@ def _widths(cells: Cells) -> list[int]:
         return max((cell_len(harmless(text)) for text in texts), default=1) or 1
 
     def excess() -> int:
-        return sum(widths) + len(_GAP) * (len(widths) - 1) - WIDTH
+        return sum(widths) + _GAP * (len(widths) - 1) - WIDTH
 
     bodies = [widest([row[index] for row in cells.rows]) for index in range(len(cells.headings))]
     widths = [max(body, widest([heading])) for body, heading in zip(bodies, cells.headings, strict=True)]
@@ -59,7 +79,7 @@ def _widths(cells: Cells) -> list[int]:
     tight = [
         width if numeric else min(width, _NARROWEST_TEXT) for width, numeric in zip(snug, cells.numeric, strict=True)
     ]
-    if sum(tight) + len(_GAP) * (len(tight) - 1) > WIDTH:
+    if sum(tight) + _GAP * (len(tight) - 1) > WIDTH:
         return [min(width, WIDTH // 2 - 1) for width in snug]
     for floor in (snug, tight):
         while excess() > 0 and widths != floor:
@@ -72,24 +92,7 @@ def _panels(widths: list[int]) -> list[list[int]]:
     """A table that is still too wide goes on below, with its first column repeated."""
     panels = [[0]] if widths else []
     for index in range(1, len(widths)):
-        if sum(widths[shown] + len(_GAP) for shown in panels[-1]) + widths[index] > WIDTH:
+        if sum(widths[shown] + _GAP for shown in panels[-1]) + widths[index] > WIDTH:
             panels.append([0])
         panels[-1].append(index)
     return panels
-
-
-def _row(cells: Cells, row: tuple[str, ...], widths: list[int], panel: list[int], heading: bool = False) -> list[str]:
-    wrapped = {index: _wrap(row[index], width=widths[index]) for index in panel}
-    height = max(map(len, wrapped.values()))
-    columns = []
-    for index, lines in wrapped.items():
-        blank = [""] * (height - len(lines))
-        columns.append(
-            [_pad(line, widths[index], cells.numeric[index]) for line in (blank + lines if heading else lines + blank)]
-        )
-    return [_GAP.join(line).rstrip() for line in zip(*columns, strict=True)]
-
-
-def _pad(text: str, width: int, to_the_right: bool) -> str:
-    spaces = " " * (width - cell_len(text))
-    return spaces + text if to_the_right else text + spaces

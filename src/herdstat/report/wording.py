@@ -2,8 +2,13 @@
 
 import math
 from collections.abc import Iterable
+from datetime import date
+from numbers import Real
+
+import numpy as np
 
 DASH = "–"
+_MOST_DIGITS = 9
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -26,7 +31,48 @@ def ratio_text(value: float) -> str:
 
 
 def ratio_interval(lower: float, upper: float) -> str:
-    return DASH if math.isnan(lower) else f"{ratio_text(lower)} to {ratio_text(upper)}"
+    return DASH if math.isnan(lower) else " to ".join(told_apart(lower, upper, null=1))
+
+
+def told_apart(*values: float | None, null: float | None = None) -> list[str]:
+    """All with the same number of digits: three, or as many as show which differ, also from `null`.
+
+    >>> told_apart(1.00312, 1.00271, 1.00353)
+    ['1.0031', '1.0027', '1.0035']
+    """
+
+    def distinct(digits: int) -> int:
+        return len({number(value, digits) for value in (*values, null)})
+
+    needed = distinct(_MOST_DIGITS)
+    digits = next(digits for digits in range(3, _MOST_DIGITS + 1) if distinct(digits) >= needed)
+    return [number(value, digits) for value in values]
+
+
+def with_limits(estimate: float | None, lower: float | None, upper: float | None, null: float | None = None) -> str:
+    """An estimate and its interval, with enough digits to tell the three apart. For a ratio, `null` is 1.
+
+    >>> with_limits(0.641, 0.41, 0.9996, null=1)
+    '0.6410 (0.4100 to 0.9996)'
+    """
+    middle, *ends = told_apart(estimate, lower, upper, null=null)
+    return middle if ends == [DASH, DASH] else f"{middle} ({' to '.join(ends)})"
+
+
+def covariate_value(value: object) -> str:
+    """A value of a predictor as a person would type it: a year has no comma, and a whole number no decimals.
+
+    >>> [covariate_value(value) for value in (2003.0, 2003.46, 0.25, 4.5678, 25000, np.datetime64("2021-03-24T00"))]
+    ['2003', '2003.5', '0.25', '4.57', '25,000', '2021-03-24']
+    """
+    if isinstance(value, np.datetime64 | date):
+        return str(np.array(value, "datetime64[m]")).replace("NaT", DASH).removesuffix("T00:00").replace("T", " ")
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return str(value)
+    size = abs(float(value))
+    text = number(float(value), 3 if size < 100 else 4 if size < 1000 else 5)
+    text = text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
+    return text.replace(",", "") if size < 10_000 else text
 
 
 def p_value(p: float | None) -> str:
@@ -55,8 +101,8 @@ def percent(share: float | None, decimals: int = 0) -> str:
 
 def interval(lower: float | None, upper: float | None) -> str:
     """'0.412 to 1.30'."""
-    ends = number(lower), number(upper)
-    return DASH if ends == (DASH, DASH) else " to ".join(ends)
+    ends = told_apart(lower, upper)
+    return DASH if ends == [DASH, DASH] else " to ".join(ends)
 
 
 def plural(count: int, noun: str, nouns: str | None = None) -> str:

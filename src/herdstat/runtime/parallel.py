@@ -1,27 +1,31 @@
 """One map for all repeated work: in this process, on every core, or on a Dask cluster."""
 
+import os
 import pickle
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from concurrent.futures import BrokenExecutor, CancelledError
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from time import monotonic
 from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from herdstat.errors import HerdstatError, require_whole
-from herdstat.runtime.progress import collect
-from herdstat.runtime.threads import within_jobs
+from herdstat.errors import HerdstatError
+from herdstat.runtime.threads import core_count, require_jobs, within_jobs
+
+__all__ = ["parallel_map", "require_jobs", "scheduler_at"]
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
-MOST_JOBS = 1024
 # A worker process spends about two seconds on imports, so less work than this is quicker without one.
 _SECONDS_WORTH_PROCESSES = 6.0
 _SECONDS_WORTH_THREADS = 0.5
 _SECONDS_TO_CONNECT = 10.0
+_SECONDS_WITHOUT_WORKERS = 20.0
+_SECONDS_BEFORE_BAR = 1.0
 _BATCHES_PER_DASK_THREAD = 8
 
 _inside_task = ContextVar("inside_task", default=False)
@@ -49,12 +53,7 @@ def parallel_map(
     answers = _on_dask(client, task, queue) if client else _on_this_machine(task, queue, jobs, threads)
     # BLAS adds in another order on another number of threads, and workers have one each.
     with threadpool_limits(1), within_jobs(jobs), closing(answers):
-        return collect(answers, len(queue), label)
-
-
-def require_jobs(jobs: object) -> None:
-    if jobs is not None and jobs != -1:
-        require_whole("jobs", jobs, 1, MOST_JOBS)
+        return _collect(answers, len(queue), label)
 
 
 @contextmanager
@@ -96,8 +95,8 @@ def _on_this_machine(
     while done < len(items):
         left = len(items) - done
         repays = done > 1 and spent > worthwhile / 50 and spent / (done - 1) * left > worthwhile
-        if done and left > 1 and (repays if jobs is None else jobs != 1) and _cores(jobs) > 1:
-            yield from _on_workers(task, items[done:], min(_cores(jobs), left), threads)
+        if done and left > 1 and (repays or jobs is not None) and core_count() > 1:
+            yield from _on_workers(task, items[done:], jobs, threads)
             return
         began = monotonic()
         answer = _run(task, items[done])
@@ -106,22 +105,29 @@ def _on_this_machine(
         yield answer
 
 
-def _cores(jobs: int | None) -> int:
-    if jobs is not None and jobs > 0:
-        return jobs
-    from joblib import cpu_count
+def _on_workers(
+    task: Callable[[Item], Answer], items: Sequence[Item], jobs: int | None, threads: bool
+) -> Iterator[Answer]:
+    from joblib import Parallel, cpu_count, delayed, parallel_config
 
-    return int(cpu_count())
-
-
-def _on_workers(task: Callable[[Item], Answer], items: Sequence[Item], cores: int, threads: bool) -> Iterator[Answer]:
-    from joblib import Parallel, delayed, parallel_config
-
+    # joblib also knows a container's share of the cores.
+    cores = min(core_count(), len(items), jobs if jobs and jobs > 0 else cpu_count())
     backend = {"backend": "threading"} if threads else {"backend": "loky", "inner_max_num_threads": 1}
     with parallel_config(**backend):
         # Memory-mapped arrays are read-only, and numba would compile every kernel again for them.
         workers = Parallel(cores, return_as="generator", max_nbytes=None)
-        return workers(delayed(_run)(task, item) for item in items)
+    try:
+        yield from workers(delayed(_run_alone)(task, item) for item in items)
+    except BrokenExecutor:
+        raise HerdstatError(
+            "A worker process was killed before it finished, most likely for lack of memory. Run again on fewer "
+            "cores, as with jobs=1 (--jobs 1 in the command)."
+        ) from None
+
+
+def _run_alone(task: Callable[[Item], Answer], item: Item) -> Answer:
+    with within_jobs(1):
+        return _run(task, item)
 
 
 def _active_client() -> Any:
@@ -136,6 +142,7 @@ def _active_client() -> Any:
 def _on_dask(client: Any, task: Callable[[Item], Answer], items: Sequence[Item]) -> Generator[Answer, None, None]:
     import cloudpickle
     from distributed import KilledWorker
+    from distributed.comm import CommClosedError
 
     size = max(1, len(items) // (_BATCHES_PER_DASK_THREAD * max(1, sum(client.nthreads().values()))))
     # Submitted rather than scattered, so that the scheduler can send it again when a worker dies.
@@ -144,13 +151,65 @@ def _on_dask(client: Any, task: Callable[[Item], Answer], items: Sequence[Item])
     futures = [client.submit(_run_batch, shared, batch, pure=False) for batch in batches]
     try:
         for future in futures:
+            _wait_for(future, client)
             yield from future.result()
     except KilledWorker:
         raise HerdstatError("Dask's workers kept dying on the same task. Give each of them more memory.") from None
+    except (CancelledError, CommClosedError):
+        raise HerdstatError(
+            "The Dask scheduler stopped answering, or cancelled the work. Check that it runs."
+        ) from None
     finally:
-        client.cancel([shared, *futures])
+        if client.status == "running":
+            client.cancel([shared, *futures])
+
+
+def _wait_for(future: Any, client: Any) -> None:
+    """Dask itself would wait for ever, and in silence, on a scheduler that has no workers."""
+    from distributed import wait
+
+    last_seen = monotonic()
+    while not future.done():
+        with suppress(TimeoutError):
+            wait([future], timeout=_SECONDS_WITHOUT_WORKERS / 20)
+        # A cluster that this program manages may have asked a queue for workers, which can take long.
+        if future.done() or client.nthreads() or getattr(client.cluster, "requested", None):
+            last_seen = monotonic()
+        elif monotonic() - last_seen > _SECONDS_WITHOUT_WORKERS:
+            raise HerdstatError(
+                f"The Dask scheduler at {client.scheduler.address} has had no workers for "
+                f"{_SECONDS_WITHOUT_WORKERS:g} seconds. Start one with 'dask worker {client.scheduler.address}', and "
+                "run again."
+            )
 
 
 def _run_batch(task: Callable[[Any], Answer], batch: bytes) -> list[Answer]:
     with threadpool_limits(1):
-        return [_run(task, item) for item in pickle.loads(batch)]
+        return [_run_alone(task, item) for item in pickle.loads(batch)]
+
+
+def _collect(answers: Iterator[Answer], total: int, label: str) -> list[Answer]:
+    """With a progress bar on a terminal, once the work has lasted long enough to want one."""
+    if sys.stderr is None or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        return list(answers)
+    collected = []
+    began = monotonic()
+    for answer in answers:
+        collected.append(answer)
+        if monotonic() - began > _SECONDS_BEFORE_BAR and len(collected) < total:
+            return collected + _collect_with_bar(answers, len(collected), total, label)
+    return collected
+
+
+def _collect_with_bar(answers: Iterator[Answer], done: int, total: int, label: str) -> list[Answer]:
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    collected = []
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        bar = progress.add_task(escape(label), total=total, completed=done)
+        for answer in answers:
+            collected.append(answer)
+            progress.advance(bar)
+    return collected

@@ -1,24 +1,26 @@
-"""Share a large pass over the rows among threads, with the same numbers for any number of them."""
+"""How many cores any work may use, and passes over the rows that give the same numbers on any number of them."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, wraps
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
-from herdstat.errors import HerdstatError
+from herdstat.errors import HerdstatError, require_whole
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+Call = TypeVar("Call", bound=Callable[..., Any])
 
+MOST_JOBS = 1024
 _ROWS_PER_SHARD = 50_000
 _MOST_SHARDS = 8
 _DENSE_LEVELS = 500
 
-_alone = ContextVar("alone", default=False)
+_jobs: ContextVar[int | None] = ContextVar("jobs", default=None)
 
 
 def shard_bounds(n_rows: int, n_sums: int) -> list[tuple[int, int]]:
@@ -39,32 +41,58 @@ def sharing_cores(n_rows: int, level_counts: Iterable[int]) -> AbstractContextMa
     return threadpool_limits(1, "blas")
 
 
+def require_jobs(jobs: object) -> None:
+    if jobs is not None and jobs != -1:
+        require_whole("jobs", jobs, 1, MOST_JOBS)
+
+
 @contextmanager
 def within_jobs(jobs: int | None) -> Iterator[None]:
-    """With `jobs=1`, all that this thread does in the block stays on it."""
-    token = _alone.set(jobs == 1 or _alone.get())
+    """All that this thread does in the block uses at most `jobs` cores: -1 is all of them, and None sets no limit."""
+    require_jobs(jobs)
+    limits = [limit for limit in (_all_cores() if jobs == -1 else jobs, _jobs.get()) if limit]
+    token = _jobs.set(min(limits, default=None))
     try:
         yield
     finally:
-        _alone.reset(token)
+        _jobs.reset(token)
 
 
-def on_threads(task: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
-    threads = 1 if _alone.get() else _thread_count()
-    return list(map(task, items) if threads == 1 else _pool(threads, os.getpid()).map(task, items))
+def keeps_to_jobs(call: Call) -> Call:
+    """Run the whole of a public call, also its reading of the data, within its keyword argument `jobs`."""
+
+    @wraps(call)
+    def limited(*arguments: Any, **options: Any) -> Any:
+        if options.get("jobs") is None:
+            return call(*arguments, **options)
+        with within_jobs(options["jobs"]):
+            return call(*arguments, **options)
+
+    return cast(Call, limited)
 
 
-def _thread_count() -> int:
-    """HERDSTAT_THREADS, or else the limit that joblib and Dask give their workers, or else every core."""
+def core_count() -> int:
+    """The `jobs` in force, else HERDSTAT_THREADS, else the limit that clusters give their workers, else every core."""
+    if jobs := _jobs.get():
+        return jobs
     if limit := os.environ.get("HERDSTAT_THREADS"):
         if not limit.isdecimal() or int(limit) < 1:
             raise HerdstatError(f"HERDSTAT_THREADS must be a whole number from 1, not {limit!r}.")
         return int(limit)
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return int(limit) if limit.isdecimal() and int(limit) > 0 else os.cpu_count() or 1
+    return int(limit) if limit.isdecimal() and int(limit) > 0 else _all_cores()
+
+
+def _all_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def on_threads(task: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+    threads = min(core_count(), _MOST_SHARDS)
+    return list(map(task, items) if threads == 1 else _pool(threads, os.getpid()).map(task, items))
 
 
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """Keyed by process, because a forked child inherits the pool without its threads."""
-    return ThreadPoolExecutor(min(threads, _MOST_SHARDS), thread_name_prefix="herdstat")
+    return ThreadPoolExecutor(threads, "herdstat", initializer=_jobs.set, initargs=(1,))

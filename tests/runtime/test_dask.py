@@ -14,6 +14,11 @@ from herdstat.runtime import parallel
 from herdstat.runtime.parallel import parallel_map, scheduler_at
 
 COLONIES = "count ~ 1 + (1|dairy/pen) + (1|day) + (1|vet)"
+ON_LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+}
 WORK = {
     "bootstrap": lambda jobs: hs.icc(
         COLONIES, hs.example("colonies"), "vet", interval="bootstrap", draws=150, jobs=jobs
@@ -31,13 +36,7 @@ WORK = {
 @pytest.fixture(scope="module")
 def dask_cluster():
     distributed = pytest.importorskip("distributed")
-    with distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    ) as cluster:
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **ON_LOOPBACK) as cluster:
         yield cluster
 
 
@@ -99,3 +98,11 @@ def test_a_missing_extra_gets_a_message(monkeypatch):
         pass
     with scheduler_at(None):
         pass
+
+
+def test_a_scheduler_without_workers_gets_a_message(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(parallel, "_SECONDS_WITHOUT_WORKERS", 0.3)
+    with distributed.LocalCluster(n_workers=0, **ON_LOOPBACK) as cluster, scheduler_at(cluster.scheduler_address):  # noqa: SIM117
+        with pytest.raises(HerdstatError, match="has had no workers"):
+            parallel_map(abs, range(4))

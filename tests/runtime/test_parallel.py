@@ -1,5 +1,6 @@
 import io
 import os
+import signal
 import subprocess
 import sys
 from itertools import count
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from herdstat import HerdstatError
-from herdstat.runtime import parallel, progress
+from herdstat.runtime import parallel, threads
 from herdstat.runtime.parallel import parallel_map
 
 
@@ -20,10 +21,10 @@ def seeded_draw():
 EXPECTED = [seeded_draw()(seed) for seed in range(40)]
 
 
-@pytest.mark.parametrize(("jobs", "threads"), [(None, False), (1, False), (2, False), (2, True), (-1, True)])
-def test_answers_come_in_order_for_any_jobs(jobs, threads):
-    assert parallel_map(seeded_draw(), range(40), jobs=jobs, threads=threads) == EXPECTED
-    assert parallel_map(seeded_draw(), [], jobs=jobs, threads=threads) == []
+@pytest.mark.parametrize(("jobs", "on_threads"), [(None, False), (1, False), (2, False), (2, True), (-1, True)])
+def test_answers_come_in_order_for_any_jobs(jobs, on_threads):
+    assert parallel_map(seeded_draw(), range(40), jobs=jobs, threads=on_threads) == EXPECTED
+    assert parallel_map(seeded_draw(), [], jobs=jobs, threads=on_threads) == []
 
 
 @pytest.mark.parametrize("jobs", [0, -2, 1.5, "2", True, 10**6])
@@ -36,7 +37,8 @@ def test_bad_jobs_are_refused(jobs):
 def test_workers_start_only_for_long_work(monkeypatch, seconds_each, uses_workers):
     clock = count(step=seconds_each)
     monkeypatch.setattr(parallel, "monotonic", lambda: next(clock))
-    monkeypatch.setattr(parallel, "_cores", lambda jobs: 2)
+    monkeypatch.setenv("HERDSTAT_THREADS", "2")
+    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
     processes = set(parallel_map(lambda _: os.getpid(), range(10)))
     assert (processes != {os.getpid()}) == uses_workers
 
@@ -73,6 +75,23 @@ def test_the_bar_shows_only_for_long_work_on_a_terminal(monkeypatch, terminal, s
     clock = count(step=seconds_each)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(progress, "monotonic", lambda: next(clock))
+    monkeypatch.setattr(parallel, "monotonic", lambda: next(clock))
     assert parallel_map(seeded_draw(), range(40), jobs=1, label="Refitting") == EXPECTED
     assert ("Refitting" in screen.getvalue()) == shown
+
+
+def test_a_killed_worker_gets_a_message_and_leaves_the_map_usable():
+    parent = os.getpid()
+    with pytest.raises(HerdstatError, match="worker process was killed"):
+        parallel_map(lambda _: os.getpid() == parent or os.kill(os.getpid(), signal.SIGKILL), range(4), jobs=2)
+    assert parallel_map(seeded_draw(), range(40), jobs=2) == EXPECTED
+
+
+def test_jobs_outranks_the_environment_and_is_never_exceeded_inside(monkeypatch):
+    monkeypatch.setenv("HERDSTAT_THREADS", "7")
+    count_cores = threads.keeps_to_jobs(lambda jobs=None: threads.core_count())
+    assert (count_cores(), count_cores(jobs=3)) == (7, 3)
+    with threads.within_jobs(2):
+        assert count_cores(jobs=3) == 2
+        assert threads.on_threads(lambda _: threads.core_count(), range(2)) == [1, 1]
+    assert parallel_map(lambda _: threads.core_count(), range(3), jobs=2, threads=True) == [2, 1, 1]
