@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from herdstat.errors import HerdstatError
+from herdstat.errors import DataError, FitError, FormulaError, HerdstatError
 
 if TYPE_CHECKING:
     from herdstat.agreement.icc import icc
@@ -34,6 +34,9 @@ _HOMES = {
 }
 
 __all__ = [
+    "DataError",
+    "FitError",
+    "FormulaError",
     "HerdstatError",
     "cluster",
     "compare",

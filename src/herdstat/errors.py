@@ -6,19 +6,32 @@ from numbers import Real
 
 
 class HerdstatError(ValueError):
-    """Bad input. The message names the cause and says what to do."""
+    """Raised for bad input, with a message that names the cause and says what to do.
+
+    Catching it catches `DataError`, `FormulaError` and `FitError` too. The command prints the message and exits with
+    status 2.
+
+    Examples
+    --------
+    >>> import herdstat as hs
+    >>> try:
+    ...     hs.fit("eggs ~ aeg", hs.example("eggs"), family="negbin")
+    ... except hs.HerdstatError as error:
+    ...     print(error)
+    There is no column 'aeg' in the data. Did you mean 'age'? ...
+    """
 
 
 class DataError(HerdstatError):
-    """A table that cannot be read, or a value that cannot be used."""
+    """Raised when a table cannot be read or a value cannot be used. The message names the file, column and row."""
 
 
 class FormulaError(HerdstatError):
-    """A formula that cannot be understood."""
+    """Raised when a formula cannot be understood, or one of its terms cannot be computed."""
 
 
 class FitError(HerdstatError):
-    """A model that these data cannot support."""
+    """Raised when the data cannot support the model, or when a fit that failed is asked for its estimates."""
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:

@@ -28,7 +28,7 @@ def orthonormal(original: Floats) -> Basis:
     has_intercept = size > 0 and original[0, 0] == 1.0 and bool((original[0] == 1.0).all())
     if size == has_intercept:
         return Basis(original, np.eye(size), np.empty((0, size)), np.ones(size))
-    means = original.sum(axis=1) / n_rows * has_intercept
+    means = original.sum(axis=1) / n_rows if has_intercept else np.zeros(size)
     means[0] = 0.0
     centred = original - means[:, None]
     gram = centred @ centred.T / n_rows
