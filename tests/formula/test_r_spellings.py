@@ -130,6 +130,8 @@ def test_factors_are_those_of_r_and_one_new_row_gets_its_fitted_level(text, leve
         ('factor(breed, levels=c("zebu", "boran"))', "row 4: .*does not list the level where breed is 'ankole'"),
         ("log(breed)", "'zebu' is not a number"),
         ('I(date > "June")', "'June' is not a date"),
+        ("c(year)", r"For a factor, write C\(\)"),
+        ("factor(poly(x, 2))", "Cannot compute"),
         ("mean(x)", "one value for each row"),
         ("log(x, 2, z)", "Cannot compute"),
         ("exp(x, z)", "Cannot compute"),

@@ -46,6 +46,8 @@ def as_factor(value: Any) -> Factor:
         return value
     if isinstance(value, str):
         return Factor(np.zeros((), int), [value])
+    if isinstance(value, list) or np.ndim(value) > 1:
+        raise TypeError("only one value for each row can be a factor")
     if not np.isfinite(value).all():
         raise RowError(~np.isfinite(value), "is undefined or infinite")
     distinct, codes = np.unique(value, return_inverse=True)
@@ -88,7 +90,10 @@ def _listed(values: Any) -> list[Any]:
 
 
 def _combined(*values: Any) -> list[Any]:
-    return [item for value in values for item in _listed(value)]
+    items = [item for value in values for item in _listed(value)]
+    if not items or any(isinstance(item, Factor) or np.ndim(item) for item in items):
+        raise FormulaError("c() lists numbers or levels, not columns. For a factor, write C() with a capital.")
+    return items
 
 
 def _log(x: Floats, base: float | None = None) -> Floats:
@@ -156,16 +161,18 @@ def _interaction(*values: Any, sep: str = ".", drop: bool = True) -> Factor:
 def _summary(compute: Callable[..., Any]) -> Callable[..., Any]:
     """A summary of the fitted rows, so that a new row is compared with those and not with its own batch."""
 
-    def learned(state: State, *arguments: Any, na_rm: bool = True, **options: Any) -> Any:
+    def learned(state: State, x: Floats, *arguments: Any, na_rm: bool = True, **options: Any) -> Any:
         if not state:
-            state["value"] = compute(*arguments, **options).tolist()
+            if np.ndim(x) != 1 or len(x) < 2:
+                raise TypeError("only a column has a summary")
+            state["value"] = compute(x, *arguments, **options).tolist()
         return state["value"]
 
     return learned
 
 
-def _quantile(x: Floats, probs: Any = (0, 0.25, 0.5, 0.75, 1)) -> Floats:
-    return np.quantile(x, probs)
+def _quantile(x: Floats, probs: Any = (0, 0.25, 0.5, 0.75, 1)) -> Any:
+    return np.quantile(x, probs if isinstance(probs, list | tuple) else float(probs))
 
 
 def _center(state: State, x: Floats) -> Floats:

@@ -181,12 +181,12 @@ class Variables:
         try:
             values = expression.evaluate(self.numbers, self.coding.states, labels)
             shape = np.shape(values.codes if isinstance(values, Factor) else values)
-            if len(shape) not in (1, 2) or shape[-1] != len(self.rows):
+            if shape[-1:] != self.rows.shape or len(shape) > (1 if isinstance(values, Factor) else 2):
                 raise DataError(f"{expression.text} does not give one value for each row.")
             if not isinstance(values, Factor) and not np.isfinite(values).all():
                 raise RowError(~np.isfinite(values), "is undefined or infinite")
         except RowError as failure:
-            bad = np.broadcast_to(np.atleast_2d(failure.bad).any(axis=0), self.rows.shape)
+            bad = np.resize(np.atleast_2d(failure.bad).any(axis=0), self.rows.shape)
             name = next((name for name in expression.columns if name in self.set_columns), expression.columns[0])
             problem = f"{expression.text} {failure.problem} where {name} is {self._cell(name, int(bad.argmax()))}"
             raise self.error(name, bad, f"{problem}. Correct the value, or change the formula.") from None

@@ -74,7 +74,7 @@ def write_form(
 
 
 def _of_herds(table: Table, name: str, herds: Factor) -> list[Any]:
-    values, named = table.predictor(name), herds.codes >= 0
+    values, named = table.factor(name) if table.holds_dates(name) else table.predictor(name), herds.codes >= 0
     groups = pd.Series(values if isinstance(values, np.ndarray) else values.texts())[named].groupby(herds.codes[named])
     if isinstance(values, np.ndarray):
         return [float(f"{mean:.4g}") if abs(mean) < 1000 else np.rint(mean) for mean in groups.mean()]
