@@ -13,14 +13,14 @@ from peers import ONE_THREAD
 os.environ.update(ONE_THREAD)
 
 import numpy as np
+from herdstat.agreement.layout import PAPER_DESIGN, lay_out, parents_in
+from herdstat.agreement.truth import stated_truth
+from herdstat.model.bootstrap import Refits
 from models_peers import Case, in_python, in_r
 from timing import best_time
 
 import herdstat as hs
-from herdstat.agreement.layout import PAPER_DESIGN, lay_out, parents_in
 from herdstat.agreement.study import PRESETS
-from herdstat.agreement.truth import stated_truth
-from herdstat.model.bootstrap import Refits
 
 FORMULA = "count ~ 1 + (1|dairy/pen) + (1|day) + (1|vet)"
 VARIANCES = PRESETS["scenarios"]["variances"]

@@ -6,16 +6,24 @@ from typing import TYPE_CHECKING, Any
 from herdstat.errors import DataError, FitError, FormulaError, HerdstatError
 
 if TYPE_CHECKING:
-    from herdstat.agreement.icc import icc
-    from herdstat.agreement.plan import plan
-    from herdstat.agreement.study import icc_study
-    from herdstat.counts.compare import compare
-    from herdstat.examples import example
-    from herdstat.model.fitting import fit
-    from herdstat.results.saved import load
-    from herdstat.risk.fitting import fit_risk
-    from herdstat.risk.form import risk_form
-    from herdstat.trajectories.cluster import cluster
+    from herdstat.agreement.icc import icc as icc
+    from herdstat.agreement.plan import Plan as Plan
+    from herdstat.agreement.plan import plan as plan
+    from herdstat.agreement.result import Agreement as Agreement
+    from herdstat.agreement.study import Study as Study
+    from herdstat.agreement.study import icc_study as icc_study
+    from herdstat.counts.compare import Comparison as Comparison
+    from herdstat.counts.compare import compare as compare
+    from herdstat.examples import example as example
+    from herdstat.model.checks import Checks as Checks
+    from herdstat.model.fitting import fit as fit
+    from herdstat.model.hypotheses import LikelihoodRatio as LikelihoodRatio
+    from herdstat.model.means import Means as Means
+    from herdstat.model.result import Fit as Fit
+    from herdstat.results.saved import load as load
+    from herdstat.risk.fitting import fit_risk as fit_risk
+    from herdstat.risk.form import risk_form as risk_form
+    from herdstat.trajectories.cluster import cluster as cluster
 
 __version__ = "0.2.0"
 
@@ -31,24 +39,17 @@ _HOMES = {
     "cluster": "trajectories.cluster",
     "example": "examples",
     "load": "results.saved",
+    "Fit": "model.result",
+    "Means": "model.means",
+    "Checks": "model.checks",
+    "LikelihoodRatio": "model.hypotheses",
+    "Comparison": "counts.compare",
+    "Agreement": "agreement.result",
+    "Plan": "agreement.plan",
+    "Study": "agreement.study",
 }
 
-__all__ = [
-    "DataError",
-    "FitError",
-    "FormulaError",
-    "HerdstatError",
-    "cluster",
-    "compare",
-    "example",
-    "fit",
-    "fit_risk",
-    "icc",
-    "icc_study",
-    "load",
-    "plan",
-    "risk_form",
-]
+__all__ = ["DataError", "FitError", "FormulaError", "HerdstatError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

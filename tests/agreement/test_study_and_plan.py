@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import herdstat as hs
-from herdstat.agreement.layout import PAPER_DESIGN, lay_out, parents_in
+from herdstat.agreement.design import PAPER_DESIGN, lay_out, parents_in
 
 VARIANCES = {"pen": 0.4, "day": 0.1, "pen:day": 0.15, "vet": 0.08}
 

@@ -5,8 +5,8 @@ import pytest
 from simulated import herds
 
 import herdstat as hs
-from herdstat.counts import compare as module
 from herdstat.errors import FitError
+from herdstat.model import selection as module
 
 FORMULA = "y ~ x + arm + (1|herd)"
 
@@ -25,7 +25,7 @@ def test_each_row_is_that_familys_own_fit():
     ("theta", "zeros", "family"), [(0, 0, "poisson"), (1, 0, "negbin"), (0, 0.3, "zip"), (2, 0.3, "zinb")]
 )
 def test_the_true_family_wins(theta, zeros, family):
-    result = hs.compare(FORMULA, herds(n=2500, theta=theta, extra_zeros=zeros), criterion="bic")
+    result = hs.compare(FORMULA, herds(n=2500, theta=theta, extra_zeros=zeros), zero="~ 1", criterion="bic")
     assert result.best.family == family
     assert f"({family})" in str(result).split("\n\n")[1]
 
@@ -44,10 +44,10 @@ def test_all_six_share_their_rows_and_their_way_of_integrating():
 
 
 def test_a_failed_model_is_shown_as_failed_and_the_others_rank(monkeypatch):
-    def failing(sample, search, estimate=module.estimate):
+    def failing(sample, *others, estimate=module.estimate, **options):
         if sample.specification.family_name == "zip":
             raise FitError("no luck.")
-        return estimate(sample, search)
+        return estimate(sample, *others, **options)
 
     monkeypatch.setattr(module, "estimate", failing)
     result = hs.compare(FORMULA, herds())

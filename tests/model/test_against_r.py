@@ -8,17 +8,25 @@ from simulated import estimates, herds
 import herdstat as hs
 
 TICKS = "TICKS ~ C(YEAR) + cHEIGHT + (1|LOCATION/BROOD)"
+LAPLACE = {"quadrature": 1}
 ARTICLES = "art ~ fem + mar + kid5 + phd + ment"
 
 
 @pytest.mark.parametrize(
     ("source", "formula", "options", "loglik", "sds", "dispersion"),
     [
-        ("lme4 grouseticks", TICKS, {"family": "poisson"}, -987.938, [0.574, 0.770], None),
-        ("lme4 grouseticks", TICKS, {"family": "negbin"}, -888.908, [0.593, 0.698], 3.293),
-        ("lme4 grouseticks", TICKS, {"family": "negbin1"}, -898.779, [0.444, 0.677], 1.961),
-        ("lme4 grouseticks", TICKS, {"family": "zip", "zero": "~ cHEIGHT"}, -980.542, [0.572, 0.756], None),
-        ("lme4 grouseticks", TICKS, {"family": "hurdle-negbin", "zero": "~ cHEIGHT"}, -936.166, [0.559, 0.631], 3.441),
+        ("lme4 grouseticks", TICKS, LAPLACE | {"family": "poisson"}, -987.938, [0.574, 0.770], None),
+        ("lme4 grouseticks", TICKS, LAPLACE | {"family": "negbin"}, -888.908, [0.593, 0.698], 3.293),
+        ("lme4 grouseticks", TICKS, LAPLACE | {"family": "negbin1"}, -898.779, [0.444, 0.677], 1.961),
+        ("lme4 grouseticks", TICKS, LAPLACE | {"family": "zip", "zero": "~ cHEIGHT"}, -980.542, [0.572, 0.756], None),
+        (
+            "lme4 grouseticks",
+            TICKS,
+            LAPLACE | {"family": "hurdle-negbin", "zero": "~ cHEIGHT"},
+            -936.166,
+            [0.559, 0.631],
+            3.441,
+        ),
         ("pscl bioChemists", ARTICLES, {"family": "zinb"}, -1549.991, [], 2.655),
         ("pscl bioChemists", ARTICLES, {"family": "hurdle-poisson"}, -1605.312, [], None),
         (
@@ -64,7 +72,7 @@ def test_fit(source, formula, options, loglik, sds, dispersion):
 
 
 def test_profile_intervals_and_effects_of_the_sleep_study():
-    fit = hs.fit("Reaction ~ Days + (Days|Subject)", data("lme4", "sleepstudy"), "gaussian")
+    fit = hs.fit("Reaction ~ Days + (Days|Subject)", data("lme4", "sleepstudy"), "gaussian", interval="wald")
     assert fit.coefficients["se"].tolist() == pytest.approx([6.825, 1.546], abs=2e-3)
     limits = fit.intervals("profile")[["lower", "upper"]].to_numpy().ravel()
     assert limits == pytest.approx(
@@ -82,7 +90,7 @@ def test_models_without_groups_match_statsmodels(family, peer):
     frame = herds()
     theirs, ours = (
         peer("y ~ arm + x", frame).fit(**{} if family == "gaussian" else {"disp": 0}),
-        hs.fit("y ~ arm + x", frame, family),
+        hs.fit("y ~ arm + x", frame, family, interval="t" if family == "gaussian" else "wald"),
     )
     assert estimates(ours).tolist() == pytest.approx(theirs.params.tolist()[:3], abs=1e-4)
     assert ours.coefficients["se"].tolist() == pytest.approx(theirs.bse.tolist()[:3], rel=1e-3)

@@ -6,7 +6,8 @@ import pytest
 from simulated import herds
 
 import herdstat as hs
-from herdstat.engine.mode import Mode
+from herdstat.families.negbin import NegativeBinomial
+from herdstat.families.table import DISPERSION, MEAN
 
 DATA = herds()
 
@@ -22,15 +23,7 @@ def changed(column, row, value):
         ("y ~ x", changed("y", 9, 2.5), {}, "column 'y', row 9: 2.5 is not a whole number"),
         ("y ~ x", DATA.assign(y=0), {}, "zero in every row"),
         ("y ~ gram", DATA, {}, "Did you mean 'grams'"),
-        ("y ~ x + twice", DATA.assign(twice=2 * DATA["x"] + 1), {}, "collinear: 'twice' .* 'x'"),
         ("y ~ x + one", DATA.assign(one=0.1), {}, "'one' is constant"),
-        ("sick ~ x", DATA.assign(sick=DATA["x"] > 0), {"family": "binomial"}, "Separation: 'x'"),
-        (
-            "sick ~ arm + (1|herd)",
-            DATA.assign(sick=(DATA["y"] > 2) & (DATA["arm"] == "control")),
-            {"family": "binomial"},
-            r"Separation: 'arm\[treated\]'",
-        ),
         ("sick ~ x", DATA.assign(sick=True), {"family": "binomial"}, "only one value"),
         ("y ~ arm", DATA.assign(arm="control"), {}, "'arm' has only one level"),
         ("y ~ x + (1|herd)", DATA.assign(herd="A"), {}, "'herd' has only one level"),
@@ -97,7 +90,7 @@ def test_a_group_without_any_count_keeps_the_other_ratios(family):
     data = data.assign(y=data["y"] * (data["arm"] == "control"))
     fit, alone = hs.fit("y ~ arm + x", data, family), hs.fit("y ~ x", data.query("arm == 'control'"), family)
     rows = fit.coefficients.query("part == 'mean'").set_index("term")
-    assert any("separation" in text and "arm[treated]" in text for text in fit.boundaries)
+    assert any("separation" in text and "arm treated against control" in text for text in fit.boundaries)
     assert rows["se"]["x"] == pytest.approx(alone.coefficients["se"][1], rel=1e-2)
     assert fit.loglik == pytest.approx(alone.loglik, abs=1e-3)
     assert fit.predict(data.query("arm == 'treated'"))["mean"].max() < 1e-4
@@ -135,7 +128,7 @@ def test_herds_that_are_all_or_nothing_fail_with_that_cause():
 
 
 def test_a_fit_that_fails_shows_no_estimates_and_does_not_predict(monkeypatch):
-    monkeypatch.setattr(Mode, "find", lambda *_: False)
+    monkeypatch.setattr("herdstat.engine.maximise.unforeseen_gain", lambda *_: 1.0)
     fit = hs.fit("y ~ x + (1|herd)", DATA, "gaussian")
     assert fit.to_dict()["converged"] is False
     assert fit.coefficients["se"].isna().all()
@@ -149,7 +142,7 @@ def test_a_fit_that_fails_shows_no_estimates_and_does_not_predict(monkeypatch):
 def test_groups_of_one_do_not_stand_in_for_overdispersion(monkeypatch, start):
     """With huge counts they make a second peak, hundreds of units lower, to which a small dispersion leads."""
     if start:
-        monkeypatch.setattr("herdstat.engine.starting._first_dispersion", lambda *_: start)
+        monkeypatch.setattr(NegativeBinomial, "start", lambda *_: {MEAN: 11.5, DISPERSION: start})
     random = np.random.default_rng(0)
     counts = random.negative_binomial(1.5, 1e-5, 300) * (random.random(300) > 0.3)
     data = pd.DataFrame({"y": counts, "herd": range(300), "month": random.integers(0, 6, 300)})

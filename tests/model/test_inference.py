@@ -14,7 +14,7 @@ DATA = herds(extra_zeros=0.25)
 @pytest.mark.parametrize("family", ["negbin", "zinb", "hurdle-negbin"])
 def test_holding_a_coefficient_at_its_profile_limit_costs_the_critical_drop(family):
     zero = None if family == "negbin" else "~ 1"
-    fit = hs.fit("y ~ x + (1|herd)", DATA, family, zero=zero)
+    fit = hs.fit("y ~ x + (1|herd)", DATA, family, zero=zero, interval="wald")
     for limit in fit.intervals().query("term == 'x'")[["lower", "upper"]].iloc[0]:
         held = hs.fit("y ~ offset(held) + (1|herd)", DATA.assign(held=limit * DATA["x"]), family, zero=zero)
         assert 2 * (fit.loglik - held.loglik) == pytest.approx(stats.chi2.ppf(0.95, 1), abs=0.005)
@@ -27,7 +27,7 @@ def test_profile_limits_reach_the_boundary_when_the_data_allow_it():
 
 
 def test_the_three_kinds_of_interval_agree_on_plentiful_data_for_any_number_of_jobs():
-    fit = hs.fit("y ~ x + (1|herd)", herds(n=3000, n_herds=150), quadrature=1)
+    fit = hs.fit("y ~ x + (1|herd)", herds(n=3000, n_herds=150), quadrature=1, interval="wald")
     wald, profile, resampled = (fit.intervals(method, draws=300, jobs=1) for method in ("wald", "profile", "bootstrap"))
     width = (wald["upper"] - wald["lower"]).to_numpy()[:, None]
     for other, tolerance in ((profile, 0.03), (resampled, 0.15)):
@@ -37,7 +37,8 @@ def test_the_three_kinds_of_interval_agree_on_plentiful_data_for_any_number_of_j
 
 def test_likelihood_ratio_of_a_coefficient_is_by_ml_on_the_same_rows():
     gappy = DATA.assign(x=DATA["x"].mask(DATA.index < 20))
-    test = hs.fit("y ~ x + (1|herd)", gappy, "gaussian").lr_test(hs.fit("y ~ 1 + (1|herd)", gappy, "gaussian"))
+    first, second = (hs.fit(f"y ~ {terms} + (1|herd)", gappy, "gaussian", interval="wald") for terms in ("x", "1"))
+    test = first.lr_test(second)
     small, large = (hs.fit(f"y ~ {terms} + (1|herd)", gappy.dropna(), "gaussian", reml=False) for terms in ("1", "x"))
     assert (test.n, test.df, test.reference) == (380, 1, "chi-squared")
     assert test.p == pytest.approx(stats.chi2.sf(2 * (large.loglik - small.loglik), 1), rel=1e-3)

@@ -9,14 +9,11 @@ from simulated import estimates, herds
 
 import herdstat as hs
 from herdstat.families.catalogue import FAMILIES
-from herdstat.model import bootstrap
-from herdstat.model.expectation import Quantity, expected
+from herdstat.families.family import Shape
 
 
 def test_hurdle_mean_includes_the_truncation():
-    mean = Quantity(FAMILIES["hurdle-poisson"].distribution.mean)
-    centre = np.log([[0.5], [0.4 / 0.6]])
-    assert expected(mean, centre, 0 * centre, 0.0) == pytest.approx(0.762448, abs=1e-6)
+    assert 0.6 * FAMILIES["hurdle-poisson"].mean(np.log([0.5]), Shape()) == pytest.approx(0.762448, abs=1e-6)
     data = herds()
     assert hs.fit("y ~ 1", data, "hurdle-poisson").predict(data)["mean"].tolist() == pytest.approx(
         [data["y"].mean()] * 400
@@ -83,7 +80,7 @@ def test_failed_bootstrap_refits_are_retried_and_then_counted(monkeypatch):
     quick = fit.intervals("bootstrap", draws=200)
     assert all_zero > 10
     assert quick.attrs["notes"][0].startswith(f"{all_zero} of 200 bootstrap refits failed")
-    monkeypatch.setattr(bootstrap.Refitter, "__call__", lambda *_: None)
+    monkeypatch.setattr("herdstat.model.simulation.refit", lambda *_: None)
     retried = fit.intervals("bootstrap", draws=200)
     assert retried.attrs == quick.attrs
     assert retried["upper"][0] == pytest.approx(quick["upper"][0], abs=0.01)

@@ -46,7 +46,7 @@ def test_a_known_herd_uses_its_own_effect_and_a_new_pen_in_it_is_averaged():
 
 
 def test_intervals_for_known_groups_match_hendersons_equations():
-    fit = hs.fit("x ~ grams + (1|herd/pen)", DATA.assign(x=DATA["x"] + DATA["y"] ** 0.5), "gaussian")
+    fit = hs.fit("x ~ grams + (1|herd/pen)", DATA.assign(x=DATA["x"] + DATA["y"] ** 0.5), "gaussian", interval="wald")
     groups = [pd.get_dummies(DATA["herd"]), pd.get_dummies(DATA["herd"] + DATA["pen"].astype(str))]
     design = np.hstack(
         [np.ones((900, 1)), DATA[["grams"]], *(g * sd for g, sd in zip(groups, fit.random["sd"], strict=True))]

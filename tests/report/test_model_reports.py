@@ -28,15 +28,16 @@ def test_report(name, tmp_path):
     visit = check_report(result.report(tmp_path / "report.html"))
     assert result.origin.call[:12] in visit.text
     if name in ("fit", "compare"):
-        assert "arm[control]" in visit.text
+        assert "arm control against <i>$y^2$</i>" in visit.text
         assert "Checks" in visit.headings
-        assert len(visit.figures) == 4
+        assert len(visit.figures) == 5
 
 
 def test_herd_names_stay_text_in_the_figure_and_the_page(tmp_path):
     fit = hs.fit("y ~ herd + (1|pen:herd)", DATA)
     assert all(
-        f"herd[{name}]" in check_report(fit.report(tmp_path / "report.html")).text for name in ("<b>A</b>", "=1+1")
+        f"herd {name} against" in check_report(fit.report(tmp_path / "report.html")).text
+        for name in ("<b>A</b>", "=1+1")
     )
     figure = hs.fit(FORMULA, DATA).plot("effects")
     figure.draw_without_rendering()

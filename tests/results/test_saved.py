@@ -44,7 +44,7 @@ CURVE = Curve(
 @pytest.fixture
 def path(tmp_path, monkeypatch):
     restorer = SimpleNamespace(restore=lambda payload, version: saved.decode(payload, Curve))
-    monkeypatch.setitem(sys.modules, "herdstat.model.saving", restorer)
+    monkeypatch.setitem(sys.modules, "herdstat.model.fitting", restorer)
     return saved.save(tmp_path / "model.json", "fit", CURVE)
 
 

@@ -2,8 +2,7 @@
 
 import pandas as pd
 
-from herdstat.agreement.layout import PAPER_DESIGN, lay_out, parents_in
-from herdstat.agreement.truth import stated_truth
+from herdstat.agreement.design import PAPER_DESIGN, lay_out, parents_in, stated_truth
 from herdstat.runtime.seeds import generator
 
 _VARIANCES = {"dairy": 0.8, "pen": 0.5, "day": 0.1, "pen:day": 0.3, "vet": 0.03}

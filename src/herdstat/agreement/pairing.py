@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from herdstat.data import Factor
 from herdstat.errors import HerdstatError, did_you_mean
+from herdstat.formula.expression import written
 from herdstat.formula.grouping import Grouping, group_by
-from herdstat.formula.variables import Coding, Variables
-from herdstat.model.identifiability import require_distinct_effects
-from herdstat.model.sample import Sample
+from herdstat.formula.variables import Variables
+from herdstat.model.design import ZERO_INTERCEPTS
+from herdstat.model.sample import Sample, require_estimable
 from herdstat.model.specification import Specification
 
 Names = str | Sequence[str] | None
@@ -34,13 +36,19 @@ def as_names(names: Names) -> tuple[str, ...]:
 
 
 def quoted_group(columns: Sequence[str]) -> str:
-    return ":".join(column if column.isidentifier() else f"`{column}`" for column in columns)
+    return ":".join(map(written, columns))
 
 
 def check_differ(specification: Specification, differ: tuple[str, ...]) -> None:
     """Before any data are read."""
     formulas = specification.formulas
-    if not specification.mean_formula.random:
+    for term in (term for formula in formulas for term in formula.serial if set(term.time.columns) & set(differ)):
+        raise HerdstatError(
+            f"With {term.name}, two measurements agree less the further apart they are, so no one ICC holds for a "
+            f"different {term.time.text}. The fit's rho gives that correlation; or write the time as a random "
+            "intercept."
+        )
+    if not (specification.mean_formula.random or specification.mean_formula.serial):
         raise HerdstatError("An ICC needs a random term for what is measured, as in 'count ~ 1 + (1|pen)'.")
     known = [column for formula in formulas for column in formula.group_columns]
     known += [e.columns[0] for formula in formulas for e in formula.fixed.variables if e.tree is None]
@@ -57,7 +65,7 @@ def pair(sample: Sample, differ: tuple[str, ...], unit_effect: bool) -> tuple[Sa
     pairing = Pairing(differ, *_fixed_rater(sample, differ))
     shared = [grouping for grouping in sample.groupings.values() if not differs(grouping, differ, sample.variables)]
     if not shared:
-        require_distinct_effects(sample)  # everything is nested in a factor with one level, which is then the cause
+        require_estimable(sample)  # everything is nested in a factor with one level, which is then the cause
         raise HerdstatError(
             f"Two measurements that differ in {' and '.join(differ)} share no random term, so their ICC is 0 whatever "
             "the data. Name in differ only the sampler or the occasion, not the thing measured."
@@ -65,18 +73,19 @@ def pair(sample: Sample, differ: tuple[str, ...], unit_effect: bool) -> tuple[Sa
     columns = tuple(dict.fromkeys(column for grouping in shared for column in grouping.columns))
     unit = group_by(columns, sample.variables.groups)
     is_new = not any(g.n_levels == unit.n_levels and unit.is_nested_in(g) for g in sample.groupings.values())
-    if not (unit_effect and is_new and unit.n_levels < sample.n_rows) or differs(unit, differ, sample.variables):
+    if not (unit_effect and is_new and unit.n_levels < sample.n) or differs(unit, differ, sample.variables):
         return sample, pairing
     formula = f"{sample.specification.formula} + (1|{quoted_group(columns)})"
-    # What was learned for the old formula, such as which intercepts a hurdle takes over, must be learned again.
-    sample = replace(sample, variables=replace(sample.variables, coding=Coding()))
+    # Which intercepts the zero part takes over was learned for the old formula.
+    sample.variables.coding.states.pop(ZERO_INTERCEPTS, None)
     return sample.for_model(replace(sample.specification, formula=formula)), replace(pairing, unit=columns)
 
 
 def differs(grouping: Grouping, names: Sequence[str], variables: Variables) -> bool:
     """Whether the term contains one of these factors, or is nested in one."""
     for name in names:
-        factor = variables.groups.get(name) or variables.factors.get(name) or variables.factors[f"C({name})"]
+        factor = variables.groups.get(name) or variables.column(name)
+        assert isinstance(factor, Factor)
         if name in grouping.columns or grouping.is_nested_in(group_by([name], {name: factor})):
             return True
     return False

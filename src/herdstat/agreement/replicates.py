@@ -3,27 +3,28 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from herdstat.agreement.interval import bootstrap_interval, profile_interval
-from herdstat.agreement.layout import Layout, random_terms
+from herdstat.agreement.design import Samples, random_terms
+from herdstat.agreement.icc import COMPARATORS, LINEAR, estimated, on_scale
+from herdstat.agreement.moments import Truth
 from herdstat.agreement.pairing import check_differ, pair
-from herdstat.agreement.setting import setting_of
-from herdstat.agreement.transforms import COMPARATORS, on_scale
-from herdstat.agreement.truth import Truth
+from herdstat.agreement.setting import bootstrap_interval, profile_interval, setting_of
 from herdstat.errors import HerdstatError, require_choice
-from herdstat.model.bootstrap import ROWS_WORTH_THREADS, Refits, batches_of, bootstrap
-from herdstat.model.estimation import estimate
-from herdstat.model.identifiability import require_distinct_effects
-from herdstat.model.sample import read_sample
+from herdstat.families.table import MEAN, ZERO
+from herdstat.model.components import translate
+from herdstat.model.estimation import Estimation
+from herdstat.model.sample import read_sample, require_estimable
+from herdstat.model.simulation import ROWS_WORTH_THREADS, batches_of, bootstrap, refitted
 from herdstat.model.specification import Specification
 from herdstat.runtime.arrays import Floats
 from herdstat.runtime.parallel import parallel_map
 from herdstat.runtime.seeds import generator
 
 ESTIMATORS = {
-    "reml": "the default: REML, with the unit effect",
+    "reml": "what icc does by default, with the unit effect",
     "reml-paper": "REML on the paper's model, without the unit effect",
     "ml": "the paper's estimator: ML, without the unit effect",
     "raw": "a linear model of the counts",
@@ -38,7 +39,7 @@ _OUTCOME, _TRIALS = "simulated_outcome", "simulated_trials"
 
 @dataclass(frozen=True)
 class Experiment:
-    layout: Layout
+    layout: Samples
     truth: Truth
     differ: tuple[str, ...]
     estimators: tuple[str, ...]
@@ -47,36 +48,37 @@ class Experiment:
 
 
 class _Estimator:
-    def __init__(self, experiment: Experiment, name: str) -> None:
+    def __init__(self, experiment: Experiment, name: str, example: Floats) -> None:
         require_choice("An estimator", name, ESTIMATORS)
         truth, self._interval = experiment.truth, experiment.interval
-        if name in COMPARATORS and not truth.family.is_count:
+        if name in COMPARATORS and "multiplier" not in truth.family.options:
             raise HerdstatError(f"The estimator '{name}' is a linear model of counts, so it needs a count family.")
-        self._transform = COMPARATORS.get(name)
+        self._transform, self._method = COMPARATORS.get(name), "ml" if name == "ml" else None
         model = _model(experiment, name)
         check_differ(model, experiment.differ)
-        placeholder = {_OUTCOME: np.arange(len(experiment.layout.rows)) % 2, _TRIALS: truth.trials}
-        sample = read_sample(model, experiment.layout.rows.assign(**placeholder))
+        sample = read_sample(
+            model, experiment.layout.rows.assign(**{_OUTCOME: example, _TRIALS: truth.raters[0].shape.trials})
+        )
         self._sample, pairing = pair(sample, experiment.differ, unit_effect=name == "reml")
-        require_distinct_effects(self._sample)
-        self._setting = setting_of(self._sample, pairing, None)
-        self._refits: Refits | None = None
+        require_estimable(self._sample)
+        self._setting = setting_of(self._sample, translate(self._sample).blocks, pairing, None)
+        self._first: Estimation | None = None
 
     def __call__(self, counts: Floats, seed: int) -> tuple[float, float, float]:
         """The estimate and its limits; NaN where they could not be had."""
         outcome, failed = on_scale(counts, self._transform), (math.nan,) * 3
         if outcome.min() == outcome.max():
             return failed
-        if self._refits:
-            refit = self._refits(outcome)
+        if self._first:
+            refit = refitted(self._first, outcome)
             return (self._setting.icc(refit.vector), math.nan, math.nan) if refit else failed
         try:
-            estimation = estimate(self._sample.with_outcome(outcome))
+            estimation = estimated(self._sample.with_outcome(outcome), self._method)
             if not estimation.summary.converged:
                 return failed
             value = self._setting.icc(estimation.estimates.vector)
             if self._interval is None:
-                self._refits = Refits(estimation)
+                self._first = estimation
                 return value, math.nan, math.nan
             if self._interval == "profile":
                 limits = profile_interval(estimation, self._setting, 0.95)
@@ -90,17 +92,22 @@ class _Estimator:
 def _model(experiment: Experiment, estimator: str) -> Specification:
     """The truth's terms, less its unit effect: whether that is fitted is the estimator's choice."""
     truth = experiment.truth
-    shared = [s.columns for s in truth.sources if not s.part and s.factors.isdisjoint(experiment.differ)]
+    shared = [s.columns for s in truth.sources if MEAN in s.predictors and s.factors.isdisjoint(experiment.differ)]
     unit = max(shared, key=len, default=())
     is_unit = {column for columns in shared if columns != unit for column in columns} == set(unit)
-    groups = [[s.columns for s in truth.sources if s.part == part] for part in (0, 1)]
-    formula = f"{_OUTCOME} ~ 1{random_terms([columns for columns in groups[0] if not (is_unit and columns == unit)])}"
+    groups = [
+        [s.columns for s in truth.sources if predictor in s.predictors and not (is_unit and s.columns == unit)]
+        for predictor in (MEAN, ZERO)
+    ]
+    formula = f"{_OUTCOME} ~ 1{random_terms(groups[0])}"
     if estimator in COMPARATORS:
-        return Specification(formula, "gaussian", reml=True)
-    zero = f"~ 1{random_terms(groups[1])}" if truth.family.zeros else None
-    return Specification(
-        formula, truth.family.name, zero, _TRIALS if truth.trials > 1 else None, reml=estimator != "ml"
-    )
+        return Specification(formula, LINEAR, interval="wald")
+    options: dict[str, Any] = {"interval": "wald"} | ({"multiplier": 1} if "multiplier" in truth.family.options else {})
+    options |= {"trials": _TRIALS} if np.max(truth.raters[0].shape.trials) > 1 else {}
+    if truth.family.zero_name:
+        is_linked = any(len(source.predictors) > 1 for source in truth.sources)
+        options |= {} if is_linked else {"zero": f"~ 1{random_terms(groups[1])}"}
+    return Specification(formula, truth.family.name, **options)
 
 
 def replicate(experiments: Sequence[Experiment], replicates: int, jobs: int | None) -> list[Floats]:
@@ -120,7 +127,10 @@ def replicate(experiments: Sequence[Experiment], replicates: int, jobs: int | No
 def _batch(work: tuple[Experiment, int, range]) -> Floats:
     experiment, number, indices = work
     simulator = experiment.layout.simulator(experiment.truth)
-    estimators = [_Estimator(experiment, name) for name in experiment.estimators]
+    # The model is set up on an outcome that has every kind of value, and then given each simulated one.
+    family, size = experiment.truth.family, len(experiment.layout.rows)
+    example = np.resize(getattr(family, "values", (0.0, 1.0) if family.has_zeros else (1.0, 2.0)), size)
+    estimators = [_Estimator(experiment, name, example) for name in experiment.estimators]
     found = []
     for index in indices:
         random = generator(experiment.seed, number, index)

@@ -9,15 +9,15 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from herdstat.agreement.layout import PAPER_DESIGN, Design, lay_out, parents_in
+from herdstat.agreement.design import PAPER_DESIGN, Design, lay_out, nesting, parents_in, stated_truth
 from herdstat.agreement.pairing import Names, as_names
 from herdstat.agreement.replicates import MOST_REPLICATES, Experiment, replicate
-from herdstat.agreement.truth import nesting, stated_truth
 from herdstat.errors import HerdstatError, require_choice, require_whole
 from herdstat.results.calls import call_text
 from herdstat.results.files import inputs_of
 from herdstat.results.result import Origin, Result, plain
 from herdstat.runtime.arrays import Floats
+from herdstat.runtime.threads import keeps_to_jobs
 
 Values = float | Sequence[float]
 
@@ -42,14 +42,22 @@ _BY_PRESET = "preset"
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Study(Result):
+    """How estimators of the ICC behaved on simulated data. `hs.icc_study` returns this."""
+
     view: ClassVar[str] = "agreement_study.study"
+
     rows: tuple[Mapping[str, Any], ...]
+    """The rows of `table`."""
     varied: tuple[str, ...]
     """The columns of the truths that differ between scenarios."""
     design: str
+    """The design, in words."""
     family: str
+    """The family that the data were simulated from."""
     replicates: int
+    """How many data sets were simulated in each scenario."""
     interval: str | None
+    """Which intervals were judged: profile, bootstrap or None."""
 
     @property
     def table(self) -> pd.DataFrame:
@@ -70,10 +78,12 @@ class Study(Result):
         ).reset_index()
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the design, the summary, the table and the notes in plain JSON types."""
         names = ("design", "family", "replicates", "interval", "summary", "table")
         return plain({name: getattr(self, name) for name in names} | {"notes": self.origin.notes})
 
 
+@keeps_to_jobs
 def icc_study(
     preset: str | None = None,
     *,
@@ -89,22 +99,54 @@ def icc_study(
     seed: int = 0,
     jobs: int | None = None,
 ) -> Study:
-    """Bias, variance, MSE, coverage and width of estimators of the ICC, by simulation.
+    """Find the bias, variance, mean squared error, coverage and width of estimators of the ICC, by simulation.
 
-    Args:
-        preset: `scenarios` or `grid`, the two studies of Aly et al. (2014). Other arguments override its own.
-        design: Levels by factor, as in `{"herd": 20, "herd/pen": 3, "vet": 2, "repeats": 1}`, or a table of rows.
-        variances: True variances by term, as in `{"herd": 0.5, "pen": 0.3, "vet": [0.1, 0.5]}`. Several values here,
-            in `intercept` or in `dispersion` make a scenario of every combination.
-        differ: As for `icc`.
-        family: negbin, negbin1, poisson, gaussian or binomial.
-        intercept: On the scale of the linear predictor.
-        dispersion: θ, φ or the residual SD.
-        estimators: Some of reml (what `icc` does), reml-paper, ml, raw, sqrt and log.
-        interval: profile, bootstrap or None. By default profile, but None for the grid.
-        replicates: Data sets for each scenario.
-        seed: Of the simulation.
-        jobs: Cores to use.
+    Parameters
+    ----------
+    preset
+        `scenarios` or `grid`, the two studies of Aly et al. (2014). Other arguments override its own.
+    design
+        The levels of each factor, as in `{"herd": 20, "herd/pen": 3, "vet": 2, "repeats": 1}`, or a table of rows.
+    variances
+        The true variance of each term, as in `{"herd": 0.5, "pen": 0.3, "vet": [0.1, 0.5]}`. Several values here, in
+        `intercept` or in `dispersion` make a scenario of every combination.
+    differ
+        The factors in which the two measurements differ, as for `icc`.
+    family
+        Any family that an intercept and a dispersion describe, such as negbin, poisson, gaussian or binomial.
+    intercept
+        The intercept, on the scale of the linear predictor.
+    dispersion
+        The family's dispersion as it is reported, such as θ or the residual SD.
+    estimators
+        Some of reml, which is what `icc` does, reml-paper, ml, raw, sqrt and log.
+    interval
+        `profile`, `bootstrap` or None. By default it is the profile, but None for the grid.
+    replicates
+        The number of data sets for each scenario.
+    seed
+        The seed of the simulation.
+    jobs
+        The number of cores to use.
+
+    Returns
+    -------
+    Study
+        With a `table` by scenario and estimator, and their `summary`.
+
+    Raises
+    ------
+    HerdstatError
+        If the design lacks a factor of the variances, or an option is out of range.
+
+    Examples
+    --------
+    >>> import herdstat as hs
+    >>> study = hs.icc_study(design={"pen": 20, "repeats": 2}, variances={"pen": 1}, dispersion=2, replicates=5)
+    >>> study.table[["estimator", "truth"]].round(2)
+      estimator  truth
+    0      reml   0.47
+    1        ml   0.47
     """
     call = call_text(icc_study, locals())
     given: dict[str, Any] = {"design": design, "variances": variances, "differ": differ, "intercept": intercept}
@@ -131,7 +173,7 @@ def icc_study(
         for place, name in enumerate(experiment.estimators)
     ]
     failed = sum(row["failed"] for row in rows)
-    notes = (f"{failed:,} of {len(rows) * options['replicates']:,} fits failed and were left out.",) * (failed > 0)
+    notes = (f"{failed:,} of {len(rows) * options['replicates']:,} fits failed and were left out.",) if failed else ()
     return Study(
         origin=Origin(call, seed, notes, inputs_of(design)),
         rows=tuple(rows),

@@ -1,48 +1,41 @@
 """`herdstat icc`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from herdstat.cli.agreement_options import Differ, assignments
+from cyclopts import Parameter
+
 from herdstat.cli.delivery import deliver
-from herdstat.cli.model_options import (
-    Event,
-    Family,
-    Formula,
-    Multiplier,
-    Quadrature,
-    Trials,
-    Zero,
-    number_or_column,
-)
-from herdstat.cli.options import COMPUTING, PRINT, Computing, File, Flag, Level, Output, Several, Sheet
+from herdstat.cli.model_options import MODEL, Differ, Family, Formula, ModelOptions, assignments
+from herdstat.cli.options import COMPUTING, PRINT, Computing, File, Flag, Level, Output, Several
+from herdstat.errors import HerdstatError
+
+Columns = Annotated[Several, Parameter(help="In place of a formula: columns that hold the measurements side by side.")]
 
 
 def command(
     file: File,
-    formula: Formula,
+    formula: Formula | None = None,
     *,
+    columns: Columns = None,
     differ: Differ = None,
-    family: Family = "negbin",
-    method: Literal["reml", "ml"] = "reml",
+    family: Family = None,
+    method: Literal["reml", "ml"] | None = None,
     interval: Literal["profile", "bootstrap", "none"] = "profile",
     unit_effect: bool = True,
+    concordance: Literal["lin", "carrasco"] = "lin",
     transform: Literal["log", "sqrt"] | None = None,
     comparators: Flag = False,
     at: Several = None,
-    zero: Zero = None,
-    trials: Trials = None,
-    multiplier: Multiplier = None,
-    event: Event = None,
-    quadrature: Quadrature = None,
+    model: ModelOptions = MODEL,
+    scores: Several = None,
     level: Level = 0.95,
     draws: int = 999,
-    sheet: Sheet = None,
     computing: Computing = COMPUTING,
     output: Output = PRINT,
 ) -> None:
     """Measure how well two samplers, or two repeats, agree.
 
-    `--out` writes where the variance comes from. For example:
+    Unless a family is named, one is chosen among those that suit the outcome. For example:
 
     ```
     herdstat example colonies > colonies.csv
@@ -53,19 +46,23 @@ def command(
     Parameters
     ----------
     method
-        ml is the paper's.
+        The paper uses ml. By default it is reml, except for yes/no results and scores.
     interval
-        bootstrap is the paper's.
-    draws
-        Refits for the bootstrap.
+        The paper uses the bootstrap.
     unit_effect
         Add an effect for the sampled unit, such as one pen on one day. The paper has none.
+    concordance
+        For a fixed factor: Lin's coefficient of the fitted model, or the one that R's iccCounts gives.
     transform
-        With the Gaussian family. For the log, zero becomes 0.5.
+        Fit a Gaussian model to transformed counts. For the logarithm, zero becomes 0.5.
     comparators
         Also fit linear models to the raw, square-root and log counts.
     at
-        Values of the covariates at which the ICC holds, as in age=3 sex=female.
+        The values of covariates at which the ICC holds, as in age=3 sex=female.
+    scores
+        An ordinal outcome's scores from the lowest up, where they are words.
+    draws
+        The number of refits for the bootstrap.
     """
     from herdstat.agreement.icc import icc
     from herdstat.runtime.parallel import scheduler_at
@@ -73,25 +70,28 @@ def command(
     output.check(file)
     with scheduler_at(computing.scheduler):
         result = icc(
-            formula,
+            formula_or_columns(formula, columns),
             file,
             differ,
             family,
             method=method,
             interval=None if interval == "none" else interval,
             unit_effect=unit_effect,
+            concordance=concordance,
             transform=transform,
             comparators=comparators,
             at=assignments("--at", at) if at else None,
-            zero=zero,
-            trials=trials,
-            multiplier=number_or_column(multiplier),
-            event=event,
-            quadrature=quadrature,
+            **model.keywords,
+            scores=scores,
             level=level,
             draws=draws,
-            sheet=sheet,
             seed=computing.seed,
             jobs=computing.jobs,
         )
-    deliver(result, output, table=result.sources)
+    deliver(result, output)
+
+
+def formula_or_columns(formula: str | None, columns: list[str] | None) -> str | list[str]:
+    if bool(formula) == bool(columns):
+        raise HerdstatError("Give either a formula, or --columns with the measurements that stand side by side.")
+    return formula or columns or []

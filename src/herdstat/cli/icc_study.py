@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
-from herdstat.cli.agreement_options import Differ, design_from, numbers_by_name
 from herdstat.cli.delivery import deliver
+from herdstat.cli.model_options import Differ, design_from, numbers_by_name
 from herdstat.cli.options import COMPUTING, PRINT, Computing, Numbers, Output, Several
 
 
@@ -13,7 +13,7 @@ def command(
     design: Several = None,
     variances: Several = None,
     differ: Differ = None,
-    family: Literal["negbin", "negbin1", "poisson", "gaussian", "binomial"] = "negbin",
+    family: str = "negbin",
     intercept: Numbers = None,
     dispersion: Numbers = None,
     estimators: Several = None,
@@ -41,17 +41,17 @@ def command(
     variances
         True variances by term, as in dairy=0.5,1 pen=0.5 pen:day=0.3.
     family
-        The outcome's distribution.
+        Any family that an intercept and a dispersion describe, such as poisson, gaussian or binomial.
     intercept
-        On the scale of the linear predictor.
+        The intercept, on the scale of the linear predictor.
     dispersion
-        Theta, phi or the residual SD.
+        The family's dispersion, such as theta or the residual SD.
     estimators
         Some of reml reml-paper ml raw sqrt log.
     interval
         By default profile, but none for the grid.
     replicates
-        Data sets for each scenario.
+        The number of data sets for each scenario.
     """
     from herdstat.agreement.study import icc_study
     from herdstat.runtime.parallel import scheduler_at
@@ -74,4 +74,4 @@ def command(
             jobs=computing.jobs,
             **chosen,
         )
-    deliver(result, output, table=result.table)
+    deliver(result, output)

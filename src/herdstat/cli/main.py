@@ -19,8 +19,9 @@ from herdstat.errors import HerdstatError
 from herdstat.runtime.threads import within_jobs
 
 _COMMANDS = {
-    "compare": ("compare:command", "Rank six count models, and say which to use."),
+    "compare": ("compare:command", "Rank the models that suit an outcome, and say which to use."),
     "fit": ("fit:command", "Fit one model with herd effects."),
+    "means": ("means:command", "Give adjusted means, contrasts and curves."),
     "predict": ("predict:command", "Predict new rows from a saved model."),
     "icc": ("icc:command", "Measure agreement between samplers or repeats."),
     "icc-study": ("icc_study:command", "Compare estimators of agreement by simulation."),

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from herdstat.cli.agreement_options import Differ, design_from, numbers_by_name
 from herdstat.cli.delivery import deliver
-from herdstat.cli.model_options import Family, Multiplier, Trials, Zero, number_or_column
+from herdstat.cli.icc import Columns, formula_or_columns
+from herdstat.cli.model_options import Differ, Event, Family, Trials, design_from, number_or_column, numbers_by_name
 from herdstat.cli.options import COMPUTING, PRINT, Computing, Output, Several, Sheet
 from herdstat.errors import HerdstatError
 
@@ -15,19 +15,23 @@ def command(
     file: str | None = None,
     formula: str | None = None,
     *,
+    columns: Columns = None,
     over: Several = None,
     target: float = 0.8,
     samples: Annotated[list[int] | None, Parameter(consume_multiple=True)] = None,
     differ: Differ = None,
     designs: Several = None,
     variances: Several = None,
-    family: Family = "negbin",
+    family: Family = None,
     intercept: float = 0.0,
     dispersion: float | None = None,
     replicates: int = 100,
-    zero: Zero = None,
+    zero: str | None = None,
     trials: Trials = None,
-    multiplier: Multiplier = None,
+    weights: str | None = None,
+    multiplier: str | None = None,
+    event: Event = None,
+    scores: Several = None,
     sheet: Sheet = None,
     computing: Computing = COMPUTING,
     output: Output = PRINT,
@@ -65,22 +69,23 @@ def command(
     dispersion
         With --variances: theta, phi or the residual SD.
     replicates
-        Simulated data sets for each design.
+        The number of data sets to simulate for each design.
+    zero, weights, multiplier, scores
+        For the pilot, as for `icc`.
     """
     from herdstat.agreement.icc import icc
     from herdstat.agreement.plan import plan
     from herdstat.runtime.parallel import scheduler_at
 
-    if bool(file) != bool(formula) or bool(file) == bool(variances):
+    if bool(file) != bool(formula or columns) or bool(file) == bool(variances):
         raise HerdstatError("Give either a file of pilot data and its formula, or --variances.")
     candidates = [design_from("--designs", text.split() if "=" in text else [text]) for text in designs or ()]
     output.check(file, *(design for design in candidates if isinstance(design, str)))
     source: dict[str, Any]
-    if file and formula:
-        factor = number_or_column(multiplier)
-        pilot = icc(
-            formula, file, differ, family, interval=None, zero=zero, trials=trials, multiplier=factor, sheet=sheet
-        )
+    if file:
+        options: dict[str, Any] = {"zero": zero, "trials": trials, "weights": weights, "event": event, "scores": scores}
+        options |= {"multiplier": number_or_column(multiplier), "sheet": sheet, "seed": computing.seed}
+        pilot = icc(formula_or_columns(formula, columns), file, differ, family, interval=None, **options)
         source = {"pilot": pilot, "intercept": intercept, "dispersion": dispersion}
     else:
         lists = numbers_by_name("--variances", variances or [])
@@ -103,4 +108,4 @@ def command(
             jobs=computing.jobs,
             **source,
         )
-    deliver(result, output, table=result.designs if designs else result.table)
+    deliver(result, output, table=result.designs if designs else None)

@@ -57,7 +57,7 @@ def command(
     answer = f"Predictions from the model in {model.name} for {len(frame):,} {what}."
     if "exceed" in accepted:
         answer += (
-            f" mean is the expected {loaded.core.specification.outcome_name}, with a {100 * level:g}% confidence "
+            f" mean is the expected {loaded.model.specification.outcome_name}, with a {100 * level:g}% confidence "
             "interval. A known group has its own effect, and a new one is averaged over all groups."
         )
     deliver_frame(frame, "Predictions", answer, origin, output)

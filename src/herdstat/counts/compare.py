@@ -1,6 +1,7 @@
-"""`hs.compare`: the six count models of Chipeta et al. (2014) on the same rows, ranked."""
+"""`hs.compare`: the families that suit an outcome on the same rows, ranked as in Chipeta et al. (2014)."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -9,51 +10,60 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from herdstat.data import Data
-from herdstat.engine.search import Search
+from herdstat.data import Data, read_table
 from herdstat.errors import FitError, require_choice
-from herdstat.families.catalogue import family_named
 from herdstat.model.estimation import estimate
-from herdstat.model.fitting import fit_of
-from herdstat.model.identifiability import points_for
+from herdstat.model.fitting import fit_of, model_options
 from herdstat.model.result import Fit
-from herdstat.model.sample import Sample, read_sample
-from herdstat.model.specification import Specification
+from herdstat.model.selection import (
+    columns_of,
+    fitted_alike,
+    require_comparable,
+    samples_for,
+    specified,
+    suited_families,
+    tighter_family,
+)
 from herdstat.results.calls import call_text
 from herdstat.results.result import Origin, Result, plain
 
-FAMILIES = ("poisson", "negbin", "zip", "zinb", "hurdle-poisson", "hurdle-negbin")
 CRITERIA = ("aic", "bic", "caic")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Comparison(Result):
+    """Several families fitted to the same rows, and ranked. `hs.compare` returns this."""
+
     view: ClassVar[str] = "counts.comparison"
+
+    best: Fit
+    """The first of the ranking, fitted as `hs.fit` would fit it alone."""
     ranked: tuple[Fit, ...]
-    """The fits that converged, best first."""
+    """The fits that converged, best first, all by ML and integrated alike."""
     failures: tuple[tuple[str, str], ...]
     """Each other family, with the reason."""
     criterion: str
-
-    @property
-    def best(self) -> Fit:
-        return self.ranked[0]
+    """What they are ranked by: aic, bic or caic."""
 
     @property
     def fits(self) -> dict[str, Fit]:
+        """The ranked fits by the names of their families."""
         return {fit.family: fit for fit in self.ranked}
 
     @property
     def table(self) -> pd.DataFrame:
-        """`delta` and `weight` are by the criterion. A model that failed comes last, with its reason as `note`."""
+        """Each family's log-likelihood, criteria and expected zeros. `delta` and `weight` are by the criterion.
+
+        A model that failed comes last, with its reason as `note`.
+        """
         scores = np.array([getattr(fit, self.criterion) for fit in self.ranked])
         deltas = scores - scores.min()
         weights = np.exp(-deltas / 2) / np.exp(-deltas / 2).sum()
-        observed = self.best.core.description["zeros"]["observed"]
+        observed = (self.best.description.zeros or (math.nan,))[0]
         rows = [
             {"family": fit.family}
             | {name: getattr(fit, name) for name in ("loglik", "n_parameters", *CRITERIA)}
-            | {"delta": delta, "weight": weight, "expected_zeros": fit.core.description["zeros"]["expected"]}
+            | {"delta": delta, "weight": weight, "expected_zeros": (fit.description.zeros or (math.nan,))[-1]}
             | {"observed_zeros": observed, "n": fit.n, "converged": True, "note": " ".join(fit.boundaries)}
             for fit, delta, weight in zip(self.ranked, deltas, weights, strict=True)
         ]
@@ -70,19 +80,24 @@ class Comparison(Result):
         return pd.DataFrame(rows)
 
     def checked(self, *, seed: int = 0, jobs: int | None = None) -> "Comparison":
-        """With the checks of the best model: the best of six may still fit badly."""
+        """Return this comparison with the checks of the best model, since the best of several may still fit badly."""
         best = self.best.checked(seed=seed, jobs=jobs)
-        return replace(self, ranked=(best, *self.ranked[1:]), origin=replace(self.origin, seed=best.origin.seed))
+        return replace(self, best=best, origin=replace(self.origin, seed=best.origin.seed))
 
     def report(self, path: str | PathLike[str]) -> Path:
-        """Write one self-contained HTML page, checks included."""
+        """Write one self-contained HTML page, with the checks, and return its path."""
         return Result.report(self.checked(), path)
 
     def save(self, path: str | PathLike[str]) -> Path:
-        """Save the best model."""
+        """Write the best model as JSON, and return the path."""
         return self.best.save(path)
 
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Return the ranking, and then the tables of the best fit."""
+        return {"ranking": self.table} | self.best.tables()
+
     def to_dict(self) -> dict[str, Any]:
+        """Return the ranking, the best fit and its ratios in plain JSON types."""
         ranking = {"criterion": self.criterion, "n": self.best.n, "table": self.table}
         return plain(ranking | {"best": self.best.to_dict(), "ratios": self.best.ratios, "notes": self.origin.notes})
 
@@ -92,60 +107,101 @@ def compare(
     data: Data,
     zero: str | None = None,
     *,
+    families: Sequence[str] | None = None,
+    correlate: bool | None = None,
+    dispersion: str | None = None,
+    trials: str | None = None,
+    weights: str | None = None,
     multiplier: float | str | None = None,
+    event: object = None,
     quadrature: int | None = None,
+    interval: str = "t",
     criterion: str = "aic",
     sheet: str | int | None = None,
 ) -> Comparison:
-    """Fit Poisson and negative binomial models, plain, zero-inflated and with a hurdle, and rank them.
+    """Fit the families that suit an outcome to the same rows, and rank them.
 
-    Args:
-        formula: As for `fit`.
-        data: A pandas or polars frame, or the path of a file.
-        zero: The formula for the chance of a zero, in the four models that have one.
-        multiplier: The number, or column, by which the counts were scaled up.
-        quadrature: As for `fit`. All six are integrated alike.
-        criterion: aic, bic or caic.
-        sheet: A workbook's sheet.
+    Counts get Poisson and negative binomial models, each plain, zero-inflated and with a hurdle, and `compois` too if
+    they vary less than Poisson counts. Proportions get the binomial and the beta-binomial. Positive amounts get the
+    Gaussian, log-normal and gamma.
+
+    Parameters
+    ----------
+    formula, data
+        As for `fit`, and so are `correlate`, `dispersion`, `trials`, `weights`, `multiplier`, `event` and `sheet`.
+    zero
+        The formula for the chance of a zero, in the families that have one.
+    families
+        The names of the families to rank, in place of those that suit the outcome.
+    quadrature
+        As for `fit`. All families are integrated alike.
+    interval
+        `t`, or `wald` for R's normal intervals.
+    criterion
+        What to rank by: aic, bic or caic.
+
+    Returns
+    -------
+    Comparison
+        With the ranking as `table`, and the fit to use as `best`.
+
+    Raises
+    ------
+    HerdstatError
+        If the formula, an option or a cell cannot be used, the likelihoods are not on one scale, or no family
+        converges.
+
+    Examples
+    --------
+    >>> import herdstat as hs
+    >>> hs.compare("eggs ~ arm + age + fishes + (1|village)", hs.example("eggs")).best.family
+    'zinb'
     """
-    call = call_text(compare, locals())
+    call, options = call_text(compare, locals()), model_options(locals())
     require_choice("criterion", criterion, CRITERIA)
-    samples = _samples(
-        read_sample(Specification(formula, "zinb", zero, multiplier=multiplier, quadrature=quadrature), data, sheet)
+    require_choice("interval", interval, ("t", "wald"))
+    table = read_table(data, columns_of(options), sheet=sheet)
+    names = (
+        suited_families(options, table)
+        if families is None
+        else [families]
+        if isinstance(families, str)
+        else list(dict.fromkeys(families))
     )
-    search = Search(points=samples[0].specification.quadrature)
-    fits, failures = [], []
+    samples = samples_for(options, names, table)
+    require_comparable(samples)
+    fit_alike, fits, failures = fitted_alike(samples), list[Fit](), list[tuple[str, str]]()
     for sample in samples:
         try:
-            fit = fit_of(estimate(sample, search), data, sheet)
+            fit = fit_of(estimation := fit_alike(sample), data, sheet)
         except FitError as error:
             if sample is samples[0]:
                 raise  # a fault of the formula itself, which every family shares
-            failures.append((sample.specification.family_name, str(error)))
+            failures.append((sample.family.name, str(error)))
             continue
         if fit.converged and math.isfinite(fit.loglik):
             fits.append(fit)
         else:
             failures.append((fit.family, " ".join(["it did not converge.", *fit.boundaries])))
+        if families is None and (tighter := tighter_family(estimation)):
+            samples.append(sample.for_model(specified(options, tighter)))
     if not fits:
-        raise FitError("None of the six models converged. Try fewer terms or random effects.")
-    fits.sort(key=lambda fit: round(getattr(fit, criterion), 4))
+        raise FitError(f"None of the {len(samples)} models converged. Try fewer terms or random effects.")
+    fits.sort(key=lambda fit: round(getattr(fit, criterion), 3))
     origin = Origin(call, notes=fits[0].origin.notes, inputs=fits[0].origin.inputs)
-    return Comparison(origin=origin, ranked=tuple(fits), failures=tuple(failures), criterion=criterion)
+    return Comparison(
+        origin=origin,
+        best=_as_alone(fits[0], quadrature, data, sheet),
+        ranked=tuple(fits),
+        failures=tuple(failures),
+        criterion=criterion,
+    )
 
 
-def _samples(inflated: Sample) -> list[Sample]:
-    """One for each family, smaller models first, all by Laplace if any must be."""
-    model = inflated.specification
-    hurdle = inflated.for_model(replace(model, family_name="hurdle-negbin"))
-    plain_counts = inflated.for_model(replace(model, family_name="negbin", zero=None))
-    by_zeros = {None: plain_counts, "inflated": inflated, "hurdle": hurdle}
-    needs_laplace = any(points_for(sample) == 1 for sample in by_zeros.values() if sample.groupings)
-    points = 1 if needs_laplace else model.quadrature
-    samples = []
-    for family in FAMILIES:
-        sample = by_zeros[family_named(family).zeros]
-        samples.append(
-            replace(sample, specification=replace(sample.specification, family_name=family, quadrature=points))
-        )
-    return samples
+def _as_alone(best: Fit, quadrature: int | None, data: Data, sheet: str | int | None) -> Fit:
+    """As `fit` would have it, where ranking took a rougher integral, or ML in place of REML."""
+    sample = best.with_rows("be ranked").sample
+    if sample.specification.quadrature == quadrature and not sample.family.linear:
+        return best
+    alone = fit_of(estimate(sample.with_options(quadrature=quadrature, reml=sample.family.linear)), data, sheet)
+    return alone if alone.converged else best

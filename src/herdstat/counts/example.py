@@ -2,8 +2,8 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
-from herdstat.families.distributions import expit
 from herdstat.runtime.seeds import generator
 
 _VILLAGES, _PEOPLE = 18, 1642

@@ -1,17 +1,83 @@
-"""Factor, solve and selectively invert a matrix stored on a `Pattern`, in place.
+"""A sparse Cholesky factor: where it is not zero, and how to compute it, solve with it and selectively invert it.
 
-`skip` is how many trailing rows and columns to leave out: the number of fixed effects, or 0 to include the border.
+Columns are not reordered, so fill should gather in a trailing block. That block, the tail, is stored as a square. Every
+column ends with the same dense rows, the border. `skip` is how many of those to leave out.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotri
 
-from herdstat.engine.pattern import Pattern
+from herdstat.errors import FitError
 from herdstat.runtime.arrays import Floats, Ints
 from herdstat.runtime.jit import lean_kernel
 
+MOST_ENTRIES = 150_000_000
 _LAPACK_FROM = 96
+
+
+class Pattern(NamedTuple):
+    start: Ints
+    """Where each column begins, with its diagonal."""
+    stop: Ints
+    rows: Ints
+    """(entries,) ascending within a column."""
+    tail: int
+    """The first column of the square."""
+
+
+def analyse(rows: Ints, columns: Ints, size: int, n_border: int) -> tuple[Pattern, Ints]:
+    """The pattern of a matrix with these entries on or below its diagonal, and where on it each of them lies."""
+    order = np.argsort(rows, kind="stable")
+    tree, lengths, places = np.full((2, size), -1), np.ones(size, np.int64), np.empty(len(rows), np.int64)
+    _walk(rows, columns, order, tree, lengths, np.empty(0, np.uint32), places, size)
+    dense = (2 * lengths > np.arange(size, 0, -1)).nonzero()[0]
+    tail = int(dense[0]) if len(dense) else size
+    width, stop = size + n_border - tail, np.empty(size + n_border, np.int64)
+    np.cumsum(lengths[:tail] + n_border, out=stop[:tail])
+    corner = int(stop[tail - 1]) if tail else 0
+    if max(corner + width**2, lengths.sum()) > MOST_ENTRIES:
+        raise FitError(
+            f"The grouping factors cross in too many ways: fitting them would take a table of more than "
+            f"{MOST_ENTRIES:,} numbers. Drop or coarsen the second largest of the crossed factors."
+        )
+    steps = np.arange(width)
+    stop[tail:] = corner + width * (steps + 1)
+    start = stop - np.concatenate([lengths[:tail] + n_border, width - steps])
+    below = np.empty(corner + width**2, np.uint32)
+    below[corner:].reshape(width, width)[:] = tail + steps
+    below[start[:tail]] = np.arange(tail)
+    below[stop[:tail, None] - np.arange(n_border, 0, -1)] = np.arange(size, size + n_border)
+    tree.fill(-1)
+    _walk(rows, columns, order, tree, start[:size] + 1, below, places, tail)
+    return Pattern(start, stop, below, tail), np.where(rows == columns, start[columns], places)
+
+
+@lean_kernel
+def _walk(rows: Ints, columns: Ints, order: Ints, tree: Ints, end: Ints, below: Ints, places: Ints, tail: int) -> None:
+    """A row of the factor holds the columns met on the way up the elimination tree from its entries.
+
+    Each advances `end`. With an empty `below` that counts them; otherwise `end` starts just past each diagonal, and
+    the rows are written. tree[0] is a column's parent, and tree[1] the last row that met it.
+    """
+    met = 0
+    for entry in order:
+        row, first = rows[entry], columns[entry]
+        column = first
+        while column < row and column < tail and tree[1, column] != row:
+            if tree[0, column] < 0:
+                tree[0, column] = row
+            if len(below):
+                below[end[column]] = row
+            tree[1, column] = row
+            end[column] += 1
+            column = tree[0, column]
+            met += 1
+        places[entry] = end[first] - 1 + (row - first if first >= tail else 0)
+        if met > MOST_ENTRIES:
+            return
 
 
 def factor(pattern: Pattern, values: Floats, skip: int) -> float:
@@ -20,8 +86,6 @@ def factor(pattern: Pattern, values: Floats, skip: int) -> float:
     size = len(start) - skip
     if size - tail < _LAPACK_FROM:
         return _factor(start, stop, rows, values, size, skip)
-    from scipy.linalg.lapack import dpotrf
-
     leading = _factor(start, stop, rows, values, tail, skip)
     square = _tail_square(pattern, values, skip)
     failed = dpotrf(square, lower=True, clean=False, overwrite_a=True)[1]
@@ -33,8 +97,6 @@ def invert(pattern: Pattern, values: Floats, inverse: Floats, skip: int) -> None
     start, stop, rows, tail = pattern
     columns = len(start) - skip
     if columns - tail >= _LAPACK_FROM:
-        from scipy.linalg.lapack import dpotri
-
         inverse[start[tail] :] = values[start[tail] :]
         square = _tail_square(pattern, inverse, skip)
         dpotri(square, lower=True, overwrite_c=True)

@@ -1,166 +1,335 @@
-"""The marginal log-likelihood and its exact gradient, as a function of the optimiser's parameters."""
+"""The log-likelihood as a function of the optimiser's parameters: all that does not depend on how effects are
+integrated.
+"""
 
 import math
+from collections.abc import Callable, Sequence
+from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
-from herdstat.engine import cholesky
-from herdstat.engine.mode import Mode
-from herdstat.engine.passes import leverage_pass, mode_shift_pass
+from herdstat.engine.optimiser import Point, curvature
 from herdstat.engine.problem import Problem
-from herdstat.engine.quadrature import Quadrature
-from herdstat.engine.workspace import Workspace
-from herdstat.runtime.arrays import Floats
+from herdstat.families import table as rows
+from herdstat.families.family import Shape
+from herdstat.families.table import CHUNK, DISPERSION, EXTRA, FIRST, MEAN, VALUE, VARIABLE, call_at
+from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.jit import lean_kernel
+from herdstat.runtime.threads import on_threads, shard_bounds
 
 TIGHT = 1e-7
-BOUNDLESS_SD = 25.0  # on the log or logit scale the groups are then all or nothing, and the search is given up
-_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+_WALL = 20.0
+_BLOCK = 8192
+_NO_WEIGHTS = np.empty(0)
 
 
 class Likelihood:
-    """Parameters are as `Problem.parameter_names` lists them.
+    """Subclasses integrate the random effects out. Parameters are as `Problem.layout` has them."""
 
-    REML integrates out the mean part's β. By Laplace it is found along with u, so it follows from the other parameters
-    and is `implicit`, as it always is in a Gaussian model. With quadrature, or on request, β stays free, and REML adds
-    its Laplace term to the ML log-likelihood: −½ log det of the information on β at the joint mode.
-    """
+    method = "exact"
+    """How: exact, laplace, quadrature or propagation."""
+    points = 1
+    """The most quadrature points that any effect had in the last evaluation."""
+    points_suffice = True
+    rough = False
+    """Whether the last evaluation was made less exact, for being far from the top."""
+    implicit = 0
+    """How many leading coefficients follow from the other parameters, and so are not the optimiser's to move."""
+    integrated = 0
+    """How many leading coefficients are integrated out, as REML does."""
+    difference = 1e-4
+    """The step, in standard errors, of finite differences of the gradient."""
 
-    def __init__(self, problem: Problem, reml: bool = False, points: int = 1, free_fixed: bool = False) -> None:
-        self.space = space = Workspace(problem)
-        self.mode = Mode(space)
-        self.integrated = len(problem.fixed[0]) if reml else 0
-        self._free_fixed = free_fixed
-        self._gaussian, self._dispersed = problem.density.gaussian, problem.density.dispersed
-        self.inverse = np.zeros(len(space.pattern.rows))
-        """After a Laplace evaluation, H⁻¹ on the pattern."""
-        self._sums, self._more = space.new_sums(space.model.root.size), space.new_sums(space.model.root.size)
-        self._adjoint, self._last_good, self._joint_mode = np.zeros((3, len(space.model.effects)))
-        self._root = space.model.root.reshape(-1)
-        self._roots = slice(space.n_fixed, space.n_fixed + len(space.root_cells))
-        self._dispersion_slope = 0.0
-        self._placed: list[float] = []
-        self.n_parameters = self._roots.stop + self._dispersed
-        self.use_points(points)
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.layout = problem, problem.layout
+        self.parameters = np.zeros(self.layout.size)
+        self.natural = dict(problem.family.known)
+        """By variable, the values that are the same in all rows."""
+        self._free_terms = _FreeTerms(problem)
 
-    def use_points(self, points: int) -> None:
-        self.points = points
-        self._quadrature = Quadrature(self.space, points) if points > 1 else None
-        follows = self.space.n_fixed if self._gaussian else self.integrated
-        self.implicit = follows if points == 1 and not self._free_fixed else 0
-        """How many leading parameters are not the optimiser's to move."""
+    def __call__(self, free: Floats, tolerance: float = TIGHT, second: bool = False) -> Point:
+        """At the parameters after the implicit ones; −∞ where it cannot be had.
 
-    def __call__(self, free: Floats, tolerance: float = TIGHT) -> tuple[float, Floats]:
-        """Value and gradient at the parameters after the implicit ones; −∞ where they cannot be had."""
-        space = self.space
-        if self.largest_root(free) > 1.6 * BOUNDLESS_SD:
-            return -math.inf, np.zeros(len(free))
-        self.place(free)
-        gradient = np.zeros(self.n_parameters)
-        value = self._restriction(tolerance, gradient) if self.integrated and not self.implicit else 0.0
-        value += self._marginal(tolerance, gradient)
-        remainder, slope = space.remainder(space.dispersion)
-        if self._dispersed:
-            gradient[-1] = (gradient[-1] + slope) * self._dispersion_slope
-        if not math.isfinite(value + gradient @ gradient):
-            space.model.effects[:] = self._joint_mode[:] = self._last_good
-            return -math.inf, np.zeros(len(free))
-        self._last_good[:] = space.model.effects
-        return value + remainder + self.integrated * _HALF_LOG_TWO_PI, gradient[self.implicit :]
+        `tolerance` is for inner iterations. `second` asks for the information too, where that comes cheaply.
+        """
+        x, layout = self.parameters, self.layout
+        sizes = free[layout.n_fixed - self.implicit :].tolist()
+        beyond = [(abs(size) / most - 1, most) for size, most in zip(sizes, self.problem.largest_roots, strict=False)]
+        if any(excess > 0.6 for excess, _ in beyond):
+            return Point(free, -math.inf, np.zeros(len(free)))
+        chains = self.place(free)
+        value, gradient, hessian = self._integrate(tolerance, second)
+        if math.isfinite(value):
+            value += self._free_terms.add(x, self._shape(), gradient, hessian)
+        for place, (_, slope, bend) in chains.items():
+            if hessian is not None:
+                hessian[place] *= slope
+                hessian[:, place] *= slope
+                hessian[place, place] += bend * gradient[place]
+            gradient[place] *= slope
+        for place, (excess, most) in enumerate(beyond, layout.n_fixed):
+            if excess > 0:  # a wall, so that a variance that runs off ends at a maximum, which can then be named
+                value -= _WALL * excess**3
+                gradient[place] -= math.copysign(3 * _WALL * excess**2 / most, x[place])
+                if hessian is not None:
+                    hessian[place, place] -= 6 * _WALL * excess / most**2
+        if not math.isfinite(value + gradient @ gradient + (0.0 if hessian is None else hessian.sum())):
+            self._recover()
+            return Point(free, -math.inf, np.zeros(len(free)))
+        return Point(free, value, gradient[self.implicit :], None if hessian is None else -hessian)
 
-    def is_exact_at(self, free: Floats) -> bool:
-        """Whether the last evaluation was there, and its mode exact, as a Gaussian one is after a single step."""
-        return self._gaussian and self._placed == free.tolist()
+    def place(self, free: Floats) -> dict[int, tuple[float, float, float]]:
+        """Take these parameters. Returns, by position, the natural values of the family's and their derivatives."""
+        self.parameters[self.implicit :] = free
+        chains = {place: each.natural(self.parameters.item(place)) for place, each in self.layout.shapes.items()}
+        for place, parameter in self.layout.shapes.items():
+            self.natural[parameter.variable] = chains[place][0]
+        return chains
 
-    def largest_root(self, free: Floats) -> float:
-        """On the log or logit scale; 0 for a Gaussian model, whose effects are in the outcome's units."""
-        roots = free[self._roots.start - self.implicit : self._roots.stop - self.implicit]
-        return 0.0 if self._gaussian else max(map(abs, roots.tolist()), default=0.0)
+    def information(self, point: Point, inverse: Floats) -> tuple[Floats, Floats]:
+        """The negative Hessian at a tightly evaluated point, and how implicit coefficients follow each parameter."""
+        if point.information is not None:
+            return point.information, np.empty((0, len(point.x)))
+        at_point = self.parameters[: self.implicit].copy()
 
-    def place(self, free: Floats) -> None:
-        space, implicit, self._placed = self.space, self.implicit, free.tolist()
-        space.beta[implicit:] = free[: space.n_fixed - implicit]
-        self._root[space.root_cells] = free[self._roots.start - implicit : self._roots.stop - implicit]
-        if self._dispersed:
-            space.dispersion, self._dispersion_slope = space.problem.density.dispersion(free.item(-1))
+        def differences(x: Floats) -> Floats:
+            found = self(x)
+            moved = self.parameters[: self.implicit] - at_point
+            return np.concatenate([point.gradient - found.gradient, moved]) + 0.0 * found.value
+
+        found = curvature(differences, point.x, inverse, self.difference)
+        self.parameters[:] = np.concatenate([at_point, point.x])
+        return found
+
+    def refine(self, point: Point) -> bool:
+        """Integrate more finely from now on if that changes the value here, and say whether it does."""
+        return False
+
+    def curvatures(self) -> Floats:
+        """(pairs of predictors, rows): each row's weight in the linear model that is nearest at the last evaluation."""
+        raise NotImplementedError
 
     def forget(self) -> None:
         """Drop the modes that earlier evaluations left as starting values."""
-        self.space.model.effects[:] = self._last_good[:] = self._joint_mode[:] = 0.0
 
-    def completed(self, free: Floats) -> Floats:
-        """All parameters, just after an evaluation at `free`."""
-        return np.concatenate([self.space.beta[: self.implicit], free])
+    def _recover(self) -> None:
+        """After an evaluation that failed."""
+        self.forget()
 
-    def _marginal(self, tolerance: float, gradient: Floats) -> float:
-        space, mode, sums, joint = self.space, self.mode, self._sums, self.implicit
-        if not joint and not space.n_effects:
-            return self._without_effects(gradient)
-        if not mode.find(joint, tolerance if self._quadrature is None else min(tolerance, 1e-4)):
-            return math.nan
-        if self._quadrature:
-            value = self._quadrature.integrate(mode.factor, self.inverse, sums)
-            space.run(leverage_pass, self._more, space.width, self.inverse, 0, 0.0, False, False)
-            np.add(sums.whole, self._more.whole, out=sums.whole)
+    def _shape(self) -> Shape:
+        return Shape(self.natural.get(DISPERSION, 0.0), self.natural.get(EXTRA, 0.0))
+
+    def _integrate(self, tolerance: float, second: bool) -> tuple[float, Floats, Floats | None]:
+        """Without the free terms, and with derivatives in the natural values of the family's parameters."""
+        raise NotImplementedError
+
+
+class _FreeTerms:
+    """The terms of the log-likelihood that hold no predictor. Rows with the same outcome are taken together."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, family = problem, problem.family
+        outcome, weights = problem.outcome, problem.weights
+        trials = 1.0 if problem.trials is None else problem.trials
+        if family.discrete and problem.trials is None and DISPERSION not in problem.fixed:
+            if outcome.max() > 4 * len(outcome):
+                values, codes = np.unique(outcome, return_inverse=True)
+                outcome, weights = values, np.bincount(codes, weights).astype(float)
+            else:
+                counts = np.bincount(outcome.astype(np.intp), weights)
+                seen = counts.nonzero()[0]
+                outcome, weights = seen.astype(float), counts[seen].astype(float)
+        self._outcome, self._trials, self._weights = outcome, trials, weights
+        self._total = len(outcome) if weights is None else float(weights.sum())
+        self._constant = self._sum(family.constants(outcome, trials))
+
+    def _sum(self, values: Any) -> float:
+        if isinstance(values, float):
+            return values * self._total
+        return float(np.add.reduce(values) if self._weights is None else values @ self._weights)
+
+    def add(self, x: Floats, shape: Shape, gradient: Floats, hessian: Floats | None) -> float:
+        """Returns their sum, and adds their derivatives."""
+        problem, layout, value = self._problem, self._problem.layout, self._constant
+        hessian = np.zeros((len(x), len(x))) if hessian is None else hessian
+        if problem.thresholds:
+            (weights, counts), cuts = problem.thresholds, layout.fixed[MEAN]
+            terms = problem.family.threshold_terms(weights @ x[cuts], counts)
+            value += terms[0]
+            gradient[cuts] += terms[1] @ weights
+            hessian[cuts, cuts] += weights.T @ terms[2] @ weights
+        for place, parameter in layout.shapes.items():
+            if parameter.evidence:
+                (right, wrong), chance = parameter.evidence, parameter.natural(x.item(place))[0]
+                value += right * math.log(chance) + wrong * math.log1p(-chance)
+                gradient[place] += right / chance - wrong / (1 - chance)
+                hessian[place, place] -= right / chance**2 + wrong / (1 - chance) ** 2
+        if not problem.family.parameters:
+            return value
+        found = problem.family.free_terms(self._outcome, Shape(shape.dispersion, shape.extra, self._trials))
+        if found is None:
+            return value
+        own: Any
+        if DISPERSION in problem.fixed:
+            own, columns = layout.fixed[DISPERSION], problem.fixed[DISPERSION]
+            slopes = columns * (shape.dispersion if self._weights is None else shape.dispersion * self._weights)
+            gradient[own] += slopes @ found[1]
+            hessian[own, own] += (slopes * (shape.dispersion * found[2] + found[1])) @ columns.T
+            mixed = slopes @ found[4] if len(found) > 3 else 0.0
         else:
-            value = -mode.half_log_determinant
-            if joint > self.integrated:  # Gaussian ML: β is maximised, not integrated
-                value += self._border_log_root(joint)
-                joint = 0
-            if clipped := space.problem.clipped:
-                exact = mode.factor.copy()
-                value = -mode.factor_clipped(joint)
-            cholesky.invert(space.pattern, mode.factor, self.inverse, space.n_fixed - joint)
-            space.run(leverage_pass, sums, space.width, self.inverse, joint, 1.0, self._gaussian, clipped)
-            if clipped:  # the mode still moves by the true curvature
-                mode.factor[:] = exact
-            sums.vector[: space.n_effects] -= space.u
-            # With what the last, untaken Newton step would have added.
-            value += mode.value + float(mode.step @ (sums.vector - 0.5 * mode.gradient))
-        self._follow_mode(joint, gradient)
-        return value
+            own = next(iter(layout.shapes))
+            gradient[own] += self._sum(found[1])
+            hessian[own, own] += self._sum(found[2])
+            mixed = self._sum(found[4]) if len(found) > 3 else 0.0
+        if len(found) > 3:
+            extra = max(layout.shapes)
+            gradient[extra] += self._sum(found[3])
+            hessian[own, extra] += mixed
+            hessian[extra, own] += mixed
+            hessian[extra, extra] += self._sum(found[5])
+        return value + self._sum(found[0])
 
-    def _without_effects(self, gradient: Floats) -> float:
-        space = self.space
-        value = self.mode.sweep(True, 0)
-        gradient[: space.n_fixed] += self.mode.gradient
-        if self._dispersed:
-            gradient[-1] += space.run(leverage_pass, self._sums, space.width, self.inverse, 0, 1.0, False, False)
-        return value
 
-    def _border_log_root(self, joint: int) -> float:
-        first = self.space.n_effects
-        return float(np.log(self.mode.factor[self.space.pattern.start[first : first + joint]]).sum())
+class RowLikelihood(Likelihood):
+    """A likelihood that passes over the rows, through the family's kernels."""
 
-    def _restriction(self, tolerance: float, gradient: Floats) -> float:
-        """−½ log det of the information on β: the difference of the log determinants with and without the border."""
-        space, mode, joint = self.space, self.mode, self.integrated
-        moving = space.model.effects[: space.n_effects + joint]
-        as_found = moving.copy()
-        moving[:] = self._joint_mode[: len(moving)] if self._joint_mode.any() else moving
-        if not mode.find(joint, tolerance):
-            return math.nan
-        self._joint_mode[:] = space.model.effects
-        value = -self._border_log_root(joint)
-        with_border, without_border = np.zeros((2, len(self.inverse)))
-        cholesky.invert(space.pattern, mode.factor, with_border, space.n_fixed - joint)
-        cholesky.invert(space.pattern, mode.factor, without_border, space.n_fixed)
-        space.run(
-            leverage_pass, self._sums, space.width, with_border - without_border, joint, 0.0, self._gaussian, False
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        n_rows, layout = len(problem.outcome), self.layout
+        given = {rows.OUTCOME: problem.outcome} | ({} if problem.trials is None else {rows.TRIALS: problem.trials})
+        self.input_rows = np.array([*(VARIABLE + predictor for predictor in problem.fixed), *given])
+        self.inputs = np.empty((len(self.input_rows), n_rows))
+        """What differs between rows. The predictors come first, so that the mean's is `inputs[MEAN]`."""
+        for row, values in zip(self.inputs[len(problem.fixed) :], given.values(), strict=True):
+            row[:] = values
+        self.weights = _NO_WEIGHTS if problem.weights is None else problem.weights
+        kernels = problem.family.kernels + ((rows.to_log_dispersion,) if DISPERSION in problem.fixed else ())
+        self.addresses = np.array([rows.address_of(kernel) for kernel in kernels])
+        self.blocks: dict[int, tuple[slice, Floats | None]] = {
+            predictor: (layout.fixed[predictor], columns) for predictor, columns in problem.fixed.items()
+        } | {each.variable: (slice(place, place + 1), None) for place, each in layout.shapes.items()}
+        """By variable, its parameters and the columns that they multiply; None for a constant."""
+        self.pairs = list(combinations_with_replacement(sorted(self.blocks), 2))
+        self.shards = shard_bounds(n_rows, 0)
+        self.tables = [rows.new_table() for _ in self.shards]
+
+    def place(self, free: Floats) -> dict[int, tuple[float, float, float]]:
+        chains = super().place(free)
+        self.predict_fixed()
+        for table in self.tables:
+            for variable, value in self.natural.items():
+                table[VARIABLE + variable] = value
+        return chains
+
+    def predict_fixed(self) -> None:
+        """Set the predictors to what the coefficients and offsets give."""
+        problem = self.problem
+        for row, (predictor, columns) in zip(self.inputs, problem.fixed.items(), strict=False):
+            np.dot(self.parameters[self.layout.fixed[predictor]], columns, out=row)
+            if predictor in problem.offsets:
+                row += problem.offsets[predictor]
+            if predictor == DISPERSION:
+                np.exp(np.clip(row, -60.0, 60.0), out=row)
+
+    def _shape(self) -> Shape:
+        shape = super()._shape()
+        return (
+            Shape(self.inputs[len(self.problem.fixed) - 1], shape.extra) if DISPERSION in self.problem.fixed else shape
         )
-        value += float(mode.step @ self._sums.vector)
-        self._follow_mode(joint, gradient)
-        moving[:] = as_found
-        return value
 
-    def _follow_mode(self, joint: int, gradient: Floats) -> None:
-        """Add the direct derivatives in `_sums`, and those that act through the mode, to `gradient`."""
-        space, sums = self.space, self._sums
-        # A Gaussian Hessian does not depend on the mode, which therefore passes nothing on.
-        if not self._gaussian:
-            cholesky.solve(space.pattern, self.mode.factor, sums.vector, self._adjoint, space.n_fixed - joint)
-            space.run(mode_shift_pass, self._more, self._adjoint, self.mode.step, joint)
-            np.add(sums.whole, self._more.whole, out=sums.whole)
-        gradient[joint : space.n_fixed] += sums.vector[space.n_effects + joint :]
-        gradient[self._roots] += sums.block[space.root_cells]
-        if self._dispersed:
-            gradient[-1] += sums.whole[0]
+    def on_shards(self, task: Callable[[int], Any]) -> list[Any]:
+        return [task(0)] if len(self.shards) == 1 else on_threads(task, range(len(self.shards)))
+
+    def differentiate(self, inputs: Floats, wanted: Ints, out: Floats, weighted: bool = True) -> float:
+        """Write the `wanted` rows of the family's table into `out`, and return the sum of the log densities."""
+        given = (self.addresses, inputs, self.input_rows, wanted, self.weights if weighted else _NO_WEIGHTS, out)
+        return sum(
+            self.on_shards(lambda shard: _differentiate(*given, self.tables[shard].ravel(), *self.shards[shard]))
+        )
+
+    def by_parameter(self, slopes: Sequence[Floats]) -> Floats:
+        """From each row's derivative in each variable, the gradient in the coefficients and the family's parameters."""
+        gradient = np.zeros(self.layout.size)
+        for variable, slope in zip(sorted(self.blocks), slopes, strict=True):
+            own, columns = self.blocks[variable]
+            gradient[own] = np.add.reduce(slope) if columns is None else columns @ slope
+        return gradient
+
+    def add_products(self, seconds: Floats, hessian: Floats) -> None:
+        """From each row's second derivatives in `pairs`, add those in the same parameters."""
+        for (first, other), values in zip(self.pairs, seconds, strict=True):
+            (down, left), (across, right) = self.blocks[first], self.blocks[other]
+            if left is None:
+                block: Any = np.add.reduce(values)
+            else:
+                block = (left @ values)[:, None] if right is None else weighted_product(left, values, right)
+            hessian[down, across] += block
+            if first != other:
+                hessian[across, down] += block.T
+
+
+def weighted_product(left: Floats, weights: Floats, right: Floats) -> Floats:
+    """left · diag(weights) · rightᵀ, a block of rows at a time so that no large copy is made."""
+    if len(weights) <= _BLOCK:
+        return (left * weights) @ right.T
+    blocks = (slice(begin, begin + _BLOCK) for begin in range(0, len(weights), _BLOCK))
+    return np.add.reduce([(left[:, block] * weights[block]) @ right[:, block].T for block in blocks])
+
+
+class Regression(RowLikelihood):
+    """Without random effects, or with any left out."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        firsts = [FIRST + variable for variable in sorted(self.blocks)]
+        self._wanted = np.array(firsts + [rows.second(*pair) for pair in self.pairs])
+        self._derivatives = np.empty((len(self._wanted), len(problem.outcome)))
+
+    def _integrate(self, tolerance: float, second: bool) -> tuple[float, Floats, Floats | None]:
+        value, hessian = self.differentiate(self.inputs, self._wanted, self._derivatives), None
+        if second:
+            hessian = np.zeros((self.layout.size,) * 2)
+            self.add_products(self._derivatives[len(self.blocks) :], hessian)
+        return value, self.by_parameter(list(self._derivatives[: len(self.blocks)])), hessian
+
+    def curvatures(self) -> Floats:
+        return of_predictors(self.pairs, self._derivatives[len(self.blocks) :])
+
+
+def of_predictors(pairs: list[tuple[int, int]], seconds: Floats) -> Floats:
+    """From second derivatives in all pairs of variables, the curvatures in the pairs of predictors."""
+    return -seconds[[place for place, pair in enumerate(pairs) if max(pair) < DISPERSION]]
+
+
+@lean_kernel
+def _differentiate(
+    addresses: Ints,
+    inputs: Floats,
+    input_rows: Ints,
+    wanted: Ints,
+    weights: Floats,
+    out: Floats,
+    table: Floats,
+    begin: int,
+    end: int,
+) -> float:
+    total = 0.0
+    for low in range(begin, end, CHUNK):
+        size = min(CHUNK, end - low)
+        for j in range(len(inputs)):
+            source, target = inputs[j, low:], table[input_rows[j] * CHUNK :]
+            for i in range(size):
+                target[i] = source[i]
+        for address in addresses:
+            call_at(address, table, size)
+        scales, weighted = weights[low:], len(weights) > 0
+        for i in range(size):
+            total += table[VALUE * CHUNK + i] * (scales[i] if weighted else 1.0)
+        for j in range(len(wanted)):
+            source, target = table[wanted[j] * CHUNK :], out[j, low:]
+            for i in range(size):
+                target[i] = source[i] * (scales[i] if weighted else 1.0)
+    return total

@@ -1,75 +1,134 @@
-"""From one start to a confirmed maximum."""
+"""From one start to a confirmed maximum, with its covariance and the directions in which the data fix nothing."""
 
 import math
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from herdstat.engine.likelihood import BOUNDLESS_SD, TIGHT, Likelihood
-from herdstat.engine.optimiser import Objective, Point, Spectrum, climb, curvature
-from herdstat.engine.points import POINTS, add_points
-from herdstat.engine.solution import Solution, solution_at
+from herdstat.engine.laplace import Laplace, Restricted
+from herdstat.engine.likelihood import TIGHT, Likelihood, Regression
+from herdstat.engine.linear import LinearMixed
+from herdstat.engine.optimiser import Objective, Point, Spectrum, climb, unforeseen_gain
+from herdstat.engine.problem import Problem
+from herdstat.engine.propagation import Propagation
+from herdstat.engine.quadrature import FixedRule, NestedQuadrature, Quadrature
+from herdstat.families.table import DISPERSION
 from herdstat.runtime.arrays import Bools, Floats
 
-_GAIN = 1e-5
+GAIN = 1e-5
 _FLAT_GAIN = 1e-8
-_LAPLACE_RUNAWAY = 5.0  # with tiny groups Laplace can race to a huge SD that quadrature would never choose
+_FLAT_ERROR = 100.0  # a standard error on the predictor's scale from which the data say nothing
 
 
-def maximise(likelihood: Likelihood, point: Point, inverse: Floats, choose_points: bool = False) -> Solution:
-    """With `choose_points`, quadrature points are added until more change nothing that is printed."""
-    problem = likelihood.space.problem
-    reach = problem.reach[likelihood.implicit :]
-    vanishing = problem.may_vanish[likelihood.implicit :]
-    suffice, converged = True, False
-    information = Spectrum(np.ones(len(reach)), np.eye(len(reach)))
-    trail: list[Floats] = []
+@dataclass(frozen=True)
+class Method:
+    """How a likelihood is to be had."""
 
-    def recorded(free: Floats, tolerance: float) -> tuple[float, Floats]:
-        outcome = likelihood(free, tolerance)
-        trail.append(
-            likelihood.completed(free) if math.isfinite(outcome[0]) else np.full(likelihood.n_parameters, np.nan)
-        )
-        return outcome
+    reml: bool = False
+    points: int | None = None
+    """For quadrature, where it applies: 1 is Laplace, and None gives each group as many as it needs."""
+    corrected: bool | None = None
+    """Whether Laplace gives way to expectation propagation; None where it is biased, unless one point was asked for."""
 
-    if choose_points:
-        if problem.density.without_inflation and likelihood.points == 1:
-            # Laplace has spikes where a zero-inflated group's peak flattens, and would lead the search to one.
-            likelihood.use_points(POINTS[2])
-            point = Point(point.x, *likelihood(point.x, 1e-4))
-        nearer = climb(likelihood, point, inverse, reach, 0.05, most_steps=15)
-        if likelihood.largest_root(nearer[0].x) < _LAPLACE_RUNAWAY:
-            point, inverse, _ = nearer
-        point, suffice = add_points(likelihood, point, inverse)
+    def likelihood(self, problem: Problem, free_fixed: bool = False) -> Likelihood:
+        """With `free_fixed`, coefficients that are not integrated out are all the optimiser's to move."""
+        if problem.family.linear and DISPERSION not in problem.fixed:
+            return LinearMixed(problem, self.reml, free_fixed and not self.reml)
+        found: Likelihood
+        if self.points != 1 and (terms := problem.quadrature_terms):
+            kind = NestedQuadrature if len(terms) > 1 else Quadrature
+            found = FixedRule(problem, self.points) if self.points else kind(problem)
+        elif self.corrected and can_be_corrected(problem):
+            found = Propagation(problem)
+        else:
+            return Laplace(problem, self.reml) if problem.terms or self.reml else Regression(problem)
+        return Restricted(found) if self.reml else found
+
+
+def can_be_corrected(problem: Problem) -> bool:
+    return bool(problem.terms) and not problem.family.linear and not problem.family.multimodal
+
+
+@dataclass(frozen=True)
+class Solution:
+    problem: Problem
+    method: Method
+    parameters: Floats
+    covariance: Floats
+    """Zero along the directions in which the likelihood is flat."""
+    flat: Floats
+    """(directions, parameters): those directions."""
+    loglik: float
+    converged: bool
+    integration: str
+    points: int
+    points_suffice: bool
+    likelihood: Likelihood | None = field(default=None, repr=False)
+    """The one that found it, whose modes are good starts. It is large, so it is dropped when the fit is finished."""
+
+    @property
+    def boundless(self) -> Bools:
+        """The entries of the roots that ran to their wall."""
+        found, largest = np.zeros(len(self.parameters), bool), self.problem.largest_roots
+        found[self.problem.layout.n_fixed :][: len(largest)] = [
+            abs(entry) > 0.98 * most
+            for entry, most in zip(self.parameters[self.problem.layout.all_roots].tolist(), largest, strict=False)
+        ]
+        return found
+
+    @property
+    def usable_inverse(self) -> Floats:
+        """The covariance, with something modest where it is zero, as a starting inverse Hessian."""
+        covariance = self.covariance + self.flat.T @ self.flat
+        return covariance + 0.1 * np.diag(covariance.diagonal() == 0)
+
+    def evaluated(self) -> Likelihood:
+        """A likelihood whose last evaluation was here."""
+        likelihood = self.likelihood or self.method.likelihood(self.problem)
+        if not self.likelihood or np.abs(likelihood.parameters - self.parameters).max() > 0.02:
+            likelihood.parameters[:] = self.parameters
+            likelihood(self.parameters[likelihood.implicit :], 1e-4, True)
+        return likelihood
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"likelihood": None}
+
+
+def with_information(likelihood: Likelihood) -> Objective:
+    return partial(likelihood, second=True)
+
+
+def maximise(likelihood: Likelihood, method: Method, point: Point, inverse: Floats) -> Solution:
+    problem, objective = likelihood.problem, with_information(likelihood)
+    reach, vanishing = problem.reach[likelihood.implicit :], problem.layout.may_vanish[likelihood.implicit :]
+    information, follows, converged = Spectrum(np.ones(len(reach)), np.eye(len(reach))), None, False
     for _ in range(8 if len(reach) else 0):
         if not math.isfinite(point.value):
             break
-        point, inverse, _ = climb(likelihood, point, inverse, reach, _GAIN)
-        if likelihood.largest_root(point.x) > BOUNDLESS_SD:
-            trail.clear()
-            break
+        point, inverse, _ = climb(objective, point, inverse, reach, GAIN)
         if (inverse.diagonal() * reach**2).max() > 25.0:
-            point, inverse, _ = climb(likelihood, point, inverse, reach, _FLAT_GAIN)
-        if choose_points:
-            before = likelihood.points
-            point, suffice = add_points(likelihood, point, inverse)
-            if likelihood.points > before:
-                continue
+            point, inverse, _ = climb(objective, point, inverse, reach, _FLAT_GAIN)
         point = _polished(likelihood, point, inverse, vanishing)
-        trail[:] = [likelihood.completed(point.x)]
-        matrix = _information(likelihood, recorded, point, inverse)
-        if not math.isfinite(point.value + np.array(trail).sum()):
-            trail.clear()
+        if likelihood.refine(point):
+            point = objective(point.x, 1e-6)
+            continue
+        matrix, follows = likelihood.information(point, inverse)
+        if not math.isfinite(point.value + matrix.sum()):
+            follows = None
             break
         information = Spectrum.of(matrix)
         inverse = information.positive_inverse(1e-6)
-        if escaped := _escape(likelihood, point, information):
+        step = inverse @ point.gradient
+        if escaped := _escape(objective, point, information):
             point, inverse = escaped, information.positive_inverse(0.01)
-        elif point.gradient @ inverse @ point.gradient < 2 * _GAIN:
+        elif unforeseen_gain(point, float(step @ point.gradient), float(np.abs(step * reach).max())) < 2 * GAIN:
             converged = True
             break
     if not len(reach):
-        converged, trail[:] = math.isfinite(point.value), [likelihood.completed(point.x)]
-    return solution_at(likelihood, point, information, trail, reach, converged, suffice)
+        converged, follows = math.isfinite(point.value), np.empty((likelihood.implicit, 0))
+    return _solution(likelihood, method, point, information, follows, converged)
 
 
 def snapped(x: Floats, inverse: Floats, vanishing: Bools) -> Floats:
@@ -78,41 +137,68 @@ def snapped(x: Floats, inverse: Floats, vanishing: Bools) -> Floats:
 
 
 def _polished(likelihood: Likelihood, point: Point, inverse: Floats, vanishing: Bools) -> Point:
-    """One more step, with what is as good as zero set to zero, and an exact mode."""
-    if likelihood.is_exact_at(point.x) and (snapped(point.x, inverse, vanishing) == point.x).all():
+    """One more step, with what is as good as zero set to zero, and exact inner iterations."""
+    is_exact = (point.information is not None and not likelihood.rough) or isinstance(likelihood, LinearMixed)
+    is_last = is_exact and (likelihood.parameters[likelihood.implicit :] == point.x).all()
+    if is_last and (snapped(point.x, inverse, vanishing) == point.x).all():
         return point
     step = inverse @ point.gradient
     x = point.x + (step if step @ point.gradient < 1e-3 else 0.0)
     for candidate in (snapped(x, inverse, vanishing), point.x):
-        polished = Point(candidate, *likelihood(candidate, 1e-9))
-        if polished.value >= point.value - _GAIN:
+        polished = likelihood(candidate, 1e-9 if point.information is None else 1e-6, True)
+        if polished.value >= point.value - (GAIN if point.information is None else 20 * GAIN):
             break
     return polished
 
 
-def _information(likelihood: Likelihood, objective: Objective, point: Point, inverse: Floats) -> Floats:
-    space, n_fixed = likelihood.space, likelihood.space.n_fixed
-    if space.n_effects or likelihood.implicit or likelihood.integrated:
-        return curvature(lambda around: np.array([objective(x, TIGHT)[1] for x in around]), point, inverse)
-    # Without random effects one pass gives the block for β.
-    information = np.zeros((len(point.x),) * 2)
-    likelihood.mode.sweep(False, n_fixed)
-    upper = likelihood.mode.factor.reshape(n_fixed, n_fixed)
-    information[:n_fixed, :n_fixed] = upper + upper.T - np.diag(upper.diagonal())
-    if len(point.x) > n_fixed:
-        step = 1e-6 * (np.arange(len(point.x)) == n_fixed)
-        information[-1] = information[:, -1] = (point.gradient - objective(point.x + step, TIGHT)[1]) / 1e-6
-    return information
-
-
-def _escape(likelihood: Likelihood, point: Point, information: Spectrum) -> Point | None:
+def _escape(objective: Objective, point: Point, information: Spectrum) -> Point | None:
     """A higher point along a direction of upward curvature, as at a variance of zero that is only a saddle."""
     values, axes = information
     if values[0] > -1e-4:
         return None
     for length in (0.3, -0.3, 0.05, -0.05, 0.01, -0.01, 0.001):
-        x = point.x + length * axes[:, 0]
-        trial = Point(x, *likelihood(x))
-        if trial.value > point.value + 2 * _GAIN:  # any less, and polishing would undo it
+        trial = objective(point.x + length * axes[:, 0], TIGHT)
+        if trial.value > point.value + 20 * GAIN:  # any less, and polishing would undo it
             return trial
+    objective(point.x, TIGHT)
     return None
+
+
+def _solution(
+    likelihood: Likelihood, method: Method, point: Point, information: Spectrum, follows: Floats | None, converged: bool
+) -> Solution:
+    problem, implicit, size = likelihood.problem, likelihood.implicit, likelihood.layout.size
+    values, axes = information
+    # Where groups differ enormously, coefficients and their errors are large with them.
+    squares = (
+        _FLAT_ERROR
+        * max(1.0, *np.abs(point.x[problem.layout.n_fixed - implicit :][: len(problem.largest_roots)] / 5), 1.0)
+    ) ** 2
+    flat = values * squares < (axes**2).T @ problem.reach[implicit:] ** 2
+    for index in (flat & (values * squares > 1)).nonzero()[0]:
+        flat[index] = values[index] * squares < _largest_movement(problem, axes[:, index], implicit) ** 2
+    covariance = axes / np.where(flat, np.inf, values) @ axes.T
+    step = covariance @ point.gradient * converged * ((point.x != 0) | ~problem.layout.may_vanish[implicit:])
+    parameters, directions = np.concatenate([likelihood.parameters[:implicit], point.x + step]), axes[:, flat].T
+    if implicit and follows is not None:
+        assert isinstance(likelihood, Laplace | LinearMixed)
+        parameters[:implicit] += follows @ step
+        # A Gaussian model gets the usual errors of generalised least squares.
+        moves = np.concatenate([follows * (not problem.family.linear), np.eye(len(step))])
+        covariance, directions = (
+            moves @ covariance @ moves.T,
+            np.hstack([np.zeros((len(directions), implicit)), directions]),
+        )
+        covariance[:implicit, :implicit] += likelihood.fixed_covariance()
+    elif implicit:
+        covariance, directions = np.full((size, size), np.nan), np.empty((0, size))
+    loglik = point.value + 0.5 * float(step @ point.gradient)
+    found = (likelihood.method, likelihood.points, likelihood.points_suffice, likelihood)
+    method = replace(method, corrected=likelihood.method == "propagation")
+    return Solution(problem, method, parameters, covariance, directions, loglik, converged, *found)
+
+
+def _largest_movement(problem: Problem, direction: Floats, implicit: int) -> float:
+    whole, layout = np.pad(direction, (implicit, 0)), problem.layout
+    moved = [np.abs(whole[layout.fixed[predictor]] @ columns).max() for predictor, columns in problem.fixed.items()]
+    return max(*moved, np.abs(whole[layout.n_fixed :]).max(initial=0.0))

@@ -1,17 +1,16 @@
-"""Quasi-Newton ascent, and the curvature that confirms a maximum."""
+"""Newton and quasi-Newton ascent, and the curvature that confirms a maximum."""
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dsyev, dsyevd
 
 from herdstat.runtime.arrays import Floats
 
-# From parameters and a tolerance for inner iterations to the value and its gradient.
-Objective = Callable[[Floats, float], tuple[float, Floats]]
-
-_DIFFERENCE = 1e-4  # of a standard error
+ROUGH = 3e-2
+"""The tolerance of inner iterations far from the top."""
 _LEAST_CURVATURE = 1e-9
 _ROUNDING = 1e-4
 
@@ -20,30 +19,58 @@ class Point(NamedTuple):
     x: Floats
     value: float
     gradient: Floats
+    information: Floats | None = None
+    """The negative Hessian, where the objective gives it."""
+
+
+Objective = Callable[[Floats, float], Point]
+"""From parameters and a tolerance for inner iterations."""
+
+
+class Spectrum(NamedTuple):
+    """A symmetric matrix by its eigenvalues, which rise, and its axes."""
+
+    values: Floats
+    axes: Floats
+
+    @classmethod
+    def of(cls, matrix: Floats) -> "Spectrum":
+        # Straight from LAPACK, as numpy's wrapper takes longer than a small matrix does.
+        return cls(*(dsyev if len(matrix) < 30 else dsyevd)(matrix)[:2]) if len(matrix) else cls(np.empty(0), matrix)
+
+    def positive_inverse(self, least: Floats | float = _LEAST_CURVATURE) -> Floats:
+        """The inverse with each eigenvalue made positive, which turns Newton's step uphill."""
+        return (self.axes / np.maximum(np.abs(self.values), least)) @ self.axes.T
 
 
 def climb(
     objective: Objective, point: Point, inverse: Floats, reach: Floats, tolerance: float, most_steps: int = 200
 ) -> tuple[Point, Floats, bool]:
-    """BFGS, until the gain in sight is under `tolerance`. Returns the point, the updated `inverse`, and whether it was.
+    """Until the gain in sight is under `tolerance`. Returns the point, the updated `inverse`, and whether it was.
 
-    `inverse` estimates the inverse of the negative Hessian. A unit step in a parameter moves a predictor by `reach`.
+    Steps are Newton's where points come with their information, and otherwise by BFGS from `inverse`, an estimate of
+    its inverse. A unit step in a parameter moves a predictor by `reach`.
     """
     radius = 2.0
     for _ in range(most_steps):
+        if point.information is not None:
+            spectrum = Spectrum.of(point.information)
+            # Each axis is held within the radius on its own, so that a flat one does not stall the others.
+            held = np.abs(point.gradient @ spectrum.axes) * np.sqrt(reach**2 @ spectrum.axes**2) / (2 * radius)
+            inverse = spectrum.positive_inverse(held + _LEAST_CURVATURE)
         direction = inverse @ point.gradient
         slope = float(point.gradient @ direction)
-        if not slope >= 2 * tolerance:
-            return point, inverse, slope >= 0.0
         longest = max(map(abs, (direction * reach).tolist()))
-        first_length = min(1.0, radius / longest)
+        if not unforeseen_gain(point, slope, longest) >= tolerance:
+            return point, inverse, slope >= 0.0
+        first_length = min(1.0, (radius if point.information is None else 2 * radius) / longest)
         found = _line_search(objective, point, direction, slope, first_length, max(8.0, 4 * radius) / longest)
         if found is None:
             return point, inverse, False
         higher, length, new_slope = found
         radius = max(radius if length >= first_length else 0.25, 2 * length * longest)
         bend = length * (slope - new_slope)
-        if new_slope < 0.98 * slope:
+        if higher.information is None and new_slope < 0.98 * slope:
             step, change = length * direction, point.gradient - higher.gradient
             mapped = inverse @ change
             update = ((1 + float(change @ mapped) / bend) / 2 * step - mapped)[:, None] * (step / bend)
@@ -52,21 +79,25 @@ def climb(
     return point, inverse, False
 
 
+def unforeseen_gain(point: Point, slope: float, longest: float) -> float:
+    """How far off the top may be after one more step. A short Newton step lands on it, however many rows there are."""
+    return slope / 2 * (1.0 if point.information is None else min(20.0, max(2 * longest, (50 * longest) ** 2, 1e-4)))
+
+
 def _line_search(
     objective: Objective, point: Point, direction: Floats, slope: float, length: float, furthest: float
 ) -> tuple[Point, float, float] | None:
     """A higher point, its step length and its slope. It backs off from a fall, and presses on up a steady rise."""
-    inner_tolerance = min(3e-2, max(1e-6, 2e-2 * math.sqrt(slope)))
+    inner_tolerance = min(ROUGH, max(1e-6, 2e-2 * math.sqrt(slope)))
     found, backed_off = None, False
     for _ in range(20):
-        x = point.x + length * direction
-        value, gradient = objective(x, inner_tolerance)
-        gain, new_slope = value - point.value, float(gradient @ direction)
-        if found and not value > found[0].value - _ROUNDING:
+        trial = objective(point.x + length * direction, inner_tolerance)
+        gain, new_slope = trial.value - point.value, float(trial.gradient @ direction)
+        if found and not trial.value > found[0].value - _ROUNDING:
             break
         # Near the top, rounding hides the gain, but the slope still tells.
         if gain >= 1e-4 * length * slope or (abs(gain) < _ROUNDING and abs(new_slope) < 0.9 * slope):
-            found = Point(x, value, gradient), length, new_slope
+            found = trial, length, new_slope
             if backed_off or new_slope < 0.8 * slope or length >= furthest:
                 break
             length = min(4 * length, furthest)
@@ -77,31 +108,19 @@ def _line_search(
     return found
 
 
-def curvature(gradients_at: Callable[[Floats], Floats], point: Point, inverse: Floats) -> Floats:
-    """The negative Hessian, from differences of the gradient along the axes of the estimate `inverse`.
+def curvature(
+    differences: Callable[[Floats], Floats], x: Floats, inverse: Floats, step: float
+) -> tuple[Floats, Floats]:
+    """The negative Hessian, and the derivatives of whatever else `differences` returns after the fall in the gradient.
 
-    Along those axes, in standard errors, the result is near the identity, so correlated parameters lose no digits.
+    Steps are along the axes of the estimate `inverse` and in its standard errors. There the result is near the
+    identity, so correlated parameters lose no digits.
     """
-    variances, axes = np.linalg.eigh(inverse)
-    lengths = _DIFFERENCE * np.sqrt(np.minimum(np.maximum(variances, 1e-14), 1.0))
-    changes = point.gradient - gradients_at(point.x + (axes * lengths).T)
-    rotated = changes @ axes / lengths[:, None]
+    variances, axes = Spectrum.of(inverse)
+    lengths = step * np.sqrt(np.minimum(np.maximum(variances, 1e-14), 1.0))
+    changes = np.array([differences(moved) for moved in x + (axes * lengths).T]) / lengths[:, None]
+    rotated = changes[:, : len(x)] @ axes
     # Of the two estimates of a cross term, trust the one taken with the longer step.
     squares = lengths**2
     rotated *= squares[:, None] / (squares[:, None] + squares)
-    return axes @ (rotated + rotated.T) @ axes.T
-
-
-class Spectrum(NamedTuple):
-    """An information matrix by its eigenvalues, which rise, and its axes."""
-
-    values: Floats
-    axes: Floats
-
-    @classmethod
-    def of(cls, information: Floats) -> "Spectrum":
-        return cls(*np.linalg.eigh(information))
-
-    def positive_inverse(self, least: float = _LEAST_CURVATURE) -> Floats:
-        """The inverse with each eigenvalue made positive, which turns Newton's step uphill."""
-        return (self.axes / np.maximum(np.abs(self.values), least)) @ self.axes.T
+    return axes @ (rotated + rotated.T) @ axes.T, (axes @ changes[:, len(x) :]).T

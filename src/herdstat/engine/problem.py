@@ -1,94 +1,236 @@
-"""What the engine is asked to fit."""
+"""What the engine is asked to fit, and where each parameter lies in the optimiser's vector."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
-from herdstat.families.densities import Density
+from herdstat.families.family import Family, Parameter
+from herdstat.families.table import DISPERSION, MEAN, ZERO
 from herdstat.runtime.arrays import Bools, Floats, Ints
+
+_LARGEST_SD, _LARGEST_LONE_SD, _LARGEST_ZERO_SD = 25.0, 1000.0, 8.0
+
+
+class Precision(Protocol):
+    """The sparse inverse of a correlation matrix among a term's levels, with one free parameter."""
+
+    @property
+    def links(self) -> tuple[Ints, Ints]:
+        """The earlier and the later level of each entry off the diagonal."""
+
+    def at(self, parameter: float) -> tuple[Floats, Floats, float, float]:
+        """The diagonal followed by the links' entries; their derivatives; the log determinant; its derivative."""
+
+
+@dataclass(frozen=True)
+class Autoregression:
+    """Levels in series, which correlate at ρ^gap. The parameter is log(−log ρ)."""
+
+    gaps: Floats
+    """For each level, the time since the one before it; infinite where a series starts."""
+
+    @cached_property
+    def links(self) -> tuple[Ints, Ints]:
+        later = np.flatnonzero(np.isfinite(self.gaps))
+        return later - 1, later
+
+    def at(self, parameter: float) -> tuple[Floats, Floats, float, float]:
+        (earlier, later), size = self.links, len(self.gaps)
+        decay = math.exp(max(-14.0, min(8.0, parameter))) * self.gaps[later]
+        correlation, scale = np.exp(-decay), -1 / np.expm1(-2 * decay)
+        excess = correlation**2 * scale
+        entries = np.zeros((2, size + len(later)))
+        entries[0, :size] = 1.0
+        for row, added in zip(entries, (excess, -2 * decay * excess * scale), strict=True):
+            row[earlier] += added
+            row[later] += added
+        entries[:, size:] = -correlation * scale, decay * correlation * scale * (1 + 2 * excess)
+        return entries[0], entries[1], float(np.log(scale).sum()), float(-2 * decay @ excess)
 
 
 @dataclass(frozen=True)
 class Term:
     """Correlated random effects, one set for each level of a factor."""
 
-    part: int
-    """0 for the mean predictor, 1 for the zero predictor."""
     factor: str
     """Terms with the same name have the same `levels`."""
     levels: Ints
     """(rows,) codes from 0."""
     n_levels: int
+    predictors: tuple[int, ...] = (MEAN,)
+    """To which each effect adds. Those of the mean come first."""
     columns: tuple[Floats | None, ...] = (None,)
     """What each effect multiplies; None is the intercept."""
+    precision: Precision | None = None
+    """For one effect whose levels are not independent."""
+
+    def take(self, rows: Ints) -> "Term":
+        columns = tuple(None if column is None else column[rows] for column in self.columns)
+        return replace(self, levels=self.levels[rows], columns=columns)
+
+
+class Layout:
+    """The optimiser's vector: coefficients, then each term's covariance root and correlation, then the family's own."""
+
+    def __init__(self, problem: "Problem") -> None:
+        self.names: list[tuple[Any, ...]] = []
+        """Entry by entry, the same in all problems that contain one another."""
+        self.fixed = {
+            predictor: self._add([("fixed", predictor, column) for column in range(len(columns))])
+            for predictor, columns in problem.fixed.items()
+        }
+        self.n_fixed = len(self.names)
+        self.n_location = sum(len(problem.fixed[predictor]) for predictor in problem.predictors)
+        """The coefficients of the predictors that can hold random effects, which come first."""
+        self.cells = [lower_triangle(len(term.columns)) for term in problem.terms]
+        self.roots = [self._add([("root", term, *cell) for cell in cells]) for term, cells in enumerate(self.cells)]
+        """For each term, its lower-triangular root row by row."""
+        self.all_roots = slice(self.n_fixed, len(self.names))
+        self.correlations = {
+            number: self._add([("correlation", number)]).start for number, t in enumerate(problem.terms) if t.precision
+        }
+        self.shapes: dict[int, Parameter] = {
+            self._add([("shape", parameter.variable)]).start: parameter
+            for parameter in problem.family.parameters
+            if parameter.variable not in problem.fixed
+        }
+        """By position, the family's parameters that are the same in all rows."""
+        self.size = len(self.names)
+        vanishing = [name[0] == "root" and name[2] == name[3] for name in self.names[: self.size - len(self.shapes)]]
+        self.may_vanish: Bools = np.array(vanishing + [parameter.vanishes for parameter in self.shapes.values()], bool)
+        """The parameters whose zero is a boundary. The likelihood is even in them, so zero is always stationary."""
+
+    def _add(self, names: list[tuple[Any, ...]]) -> slice:
+        self.names += names
+        return slice(len(self.names) - len(names), len(self.names))
+
+    def root(self, parameters: Floats, term: int) -> Floats:
+        return triangle(parameters[self.roots[term]])
+
+
+def lower_triangle(size: int) -> list[tuple[int, int]]:
+    return [(row, column) for row in range(size) for column in range(row + 1)]
+
+
+def triangle(entries: Floats, mirrored: bool = False) -> Floats:
+    """The square matrix whose lower triangle is `entries`, row by row."""
+    size = math.isqrt(2 * len(entries))
+    square = np.zeros((size, size))
+    for (row, column), entry in zip(lower_triangle(size), entries.tolist(), strict=True):
+        square[row, column] = entry
+        square[column, row] = entry if mirrored or row == column else 0.0
+    return square
+
+
+def entries_of(square: Floats) -> list[float]:
+    """The lower triangle, row by row."""
+    return [entry for place, row in enumerate(square.tolist()) for entry in row[: place + 1]]
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Columns should be orthonormal in mean square (see `scaling`), and a Gaussian outcome of unit spread."""
+    """Columns should be orthonormal in mean square, and the outcome of a linear family should have unit spread."""
 
-    density: Density
+    family: Family
     outcome: Floats
-    fixed: tuple[Floats, ...]
-    """For each part, (coefficients, rows)."""
-    offsets: tuple[Floats | None, ...]
+    fixed: dict[int, Floats]
+    """By predictor, (coefficients, rows). The dispersion's predictor is the logarithm of its natural value."""
+    offsets: dict[int, Floats] = field(default_factory=dict)
     terms: tuple[Term, ...] = ()
     trials: Floats | None = None
+    weights: Floats | None = None
+    """How many times each row counts."""
+    thresholds: tuple[Floats, Floats] | None = None
+    """For ordered scores: the map from the mean's coefficients to the thresholds, and the rows between each two."""
     clipped: bool = False
     """Leave upward curvature out of Laplace's determinant, which otherwise has a spike wherever a mode flattens."""
+    structures: dict[Any, Any] = field(default_factory=dict, repr=False)
+    """What was worked out from the terms alone. Copies with another family or outcome share it."""
 
     @cached_property
-    def n_fixed(self) -> int:
-        return sum(map(len, self.fixed))
+    def layout(self) -> Layout:
+        return Layout(self)
 
     @property
-    def allows_quadrature(self) -> bool:
-        one_factor = len({term.factor for term in self.terms}) == 1
-        return one_factor and sum(len(term.columns) for term in self.terms) <= 2
-
-    @cached_property
-    def parameter_names(self) -> list[tuple[str, int, int, int]]:
-        """The optimiser's vector, entry by entry, named so that nested problems share names.
-
-        ("fixed", part, column, 0), then ("root", term, row, column) for each term's lower-triangular covariance
-        root, then ("dispersion", 0, 0, 0).
-        """
-        names = [("fixed", part, column, 0) for part, matrix in enumerate(self.fixed) for column in range(len(matrix))]
-        for number, term in enumerate(self.terms):
-            names += [("root", number, row, column) for row in range(len(term.columns)) for column in range(row + 1)]
-        return names + [("dispersion", 0, 0, 0)] * self.density.dispersed
+    def predictors(self) -> list[int]:
+        """Those that can hold random effects."""
+        return [predictor for predictor in self.fixed if predictor != DISPERSION]
 
     @cached_property
     def reach(self) -> Floats:
         """How far a unit of each parameter can move a predictor."""
-        fixed = [np.maximum(columns.max(axis=1), -columns.min(axis=1)) for columns in self.fixed]
-        return np.concatenate([*fixed, np.ones(len(self.parameter_names) - self.n_fixed)])
+        fixed = [np.maximum(columns.max(axis=1), -columns.min(axis=1)) for columns in self.fixed.values()]
+        return np.concatenate([*fixed, np.ones(self.layout.size - self.layout.n_fixed)])
 
     @cached_property
-    def may_vanish(self) -> Bools:
-        """The parameters whose zero is a boundary. The likelihood is even in them, so zero is always stationary."""
-        return np.array(
-            [
-                (kind == "root" and row == column) or (kind == "dispersion" and not self.density.gaussian)
-                for kind, _, row, column in self.parameter_names
-            ],
-            bool,
+    def largest_roots(self) -> list[float]:
+        """For each entry of the roots, where groups are as good as all or nothing, and the search is stopped."""
+        if self.family.linear:
+            return []
+        lone = len(self.terms) == 1 and self.terms[0].columns[0] is None and len(self.terms[0].columns) == 1
+        usual = _LARGEST_LONE_SD if lone and self.family.link == "logit" else _LARGEST_SD
+        cells = zip(self.terms, self.layout.cells, strict=True)
+        return [_LARGEST_ZERO_SD if term.predictors[row] == ZERO else usual for term, own in cells for row, _ in own]
+
+    @cached_property
+    def quadrature_terms(self) -> tuple[Term, ...]:
+        """Its innermost and outermost terms if quadrature can integrate it: one factor, or two nested intercepts."""
+        terms = sorted(self.terms, key=lambda term: -term.n_levels)
+        if self.family.linear or sum(len(term.columns) for term in terms) > 2 or any(t.precision for t in terms):
+            return ()
+        if len({term.factor for term in terms}) < 2:
+            return tuple(terms[:1])
+        inner, outer = terms
+        intercepts = inner.columns[0] is outer.columns[0] is None and inner.predictors == outer.predictors == (MEAN,)
+        return (
+            (inner, outer) if intercepts and parents_of(inner.levels, inner.n_levels, outer.levels) is not None else ()
         )
 
-    def roots(self, parameters: Floats) -> list[Floats]:
-        """Each term's covariance root."""
-        roots = [np.zeros((len(term.columns),) * 2) for term in self.terms]
-        for (kind, number, row, column), value in zip(self.parameter_names, parameters, strict=True):
-            if kind == "root":
-                roots[number][row, column] = value
-        return roots
+    def group_order(self) -> Ints | None:
+        """The order of the rows that quadrature needs, with each group's together; None if they are in it."""
+        order = None
+        for term in self.quadrature_terms:
+            levels = term.levels if order is None else term.levels[order]
+            if (levels[1:] < levels[:-1]).any():
+                by_level = np.argsort(levels.astype(np.min_scalar_type(term.n_levels)), kind="stable")
+                order = by_level if order is None else order[by_level]
+        return order
 
-    def without_inflation(self) -> "Problem":
-        assert self.density.without_inflation
-        terms = tuple(term for term in self.terms if term.part == 0)
-        return Problem(self.density.without_inflation, self.outcome, self.fixed[:1], self.offsets[:1], terms)
+    def take(self, rows: Ints) -> "Problem":
+        return replace(
+            self,
+            outcome=self.outcome[rows],
+            fixed={predictor: columns.take(rows, axis=1) for predictor, columns in self.fixed.items()},
+            offsets={predictor: offset[rows] for predictor, offset in self.offsets.items()},
+            terms=tuple(term.take(rows) for term in self.terms),
+            trials=None if self.trials is None else self.trials[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            structures={},
+        )
 
-    def without_dispersion(self) -> "Problem":
-        assert self.density.without_dispersion
-        return replace(self, density=self.density.without_dispersion)
+    def without_terms(self) -> "Problem":
+        return replace(self, terms=(), structures={})
+
+    def without_zero_part(self) -> "Problem":
+        family = self.family.without_zero_part()
+        assert family
+        terms = tuple(
+            replace(term, predictors=term.predictors[:kept], columns=term.columns[:kept])
+            for term in self.terms
+            if (kept := term.predictors.count(MEAN))
+        )
+        fixed, offsets = ({key: each[key] for key in each if key != ZERO} for each in (self.fixed, self.offsets))
+        return Problem(family, self.outcome, fixed, offsets, terms, self.trials, self.weights)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"structures": {}}
+
+
+def parents_of(levels: Ints, n_levels: int, coarser: Ints) -> Ints | None:
+    """For each level, the coarser one that holds all its rows; None unless they are nested so."""
+    parents = np.zeros(n_levels, coarser.dtype)
+    parents[levels] = coarser
+    return parents if (parents[levels] == coarser).all() else None

@@ -15,10 +15,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from herdstat.engine.likelihood import TIGHT, Likelihood
+from herdstat.engine.likelihood import TIGHT
+from herdstat.engine.maximise import Solution
 from herdstat.engine.optimiser import Point, Spectrum, climb
-from herdstat.engine.solution import Solution, usable_inverse
-from herdstat.families.normal import normal_quantile
 from herdstat.runtime.arrays import Floats
 
 # From all parameters to the function's value and gradient.
@@ -31,6 +30,8 @@ _CLOSE = 0.01  # in log-likelihood; the rest of the way is extrapolated
 _GAIN = 1e-5
 _WALL, _STEEP_WALL = 3, 12  # powers; only a steep wall holds a search on a branch that bends away
 _FEW_LEVELS = 15
+_FREELY = 1e4  # the variance given to flat directions, along which a constraint is met at no cost
+_FURTHEST_STEP = 4.0
 
 
 @dataclass(frozen=True)
@@ -47,57 +48,109 @@ class _Surface:
     """
 
     def __init__(self, solution: Solution) -> None:
-        free_fixed = not solution.reml
-        self.likelihood = Likelihood(solution.problem, solution.reml, solution.points, free_fixed)
-        self.likelihood.space.u[:] = 0.0 if solution.modes is None else solution.modes
-        self._implicit = implicit = self.likelihood.implicit
+        self._likelihood = solution.method.likelihood(solution.problem, free_fixed=True)
+        self._likelihood.parameters[:] = solution.parameters
+        self._implicit = implicit = self._likelihood.implicit
         self._centre = solution.parameters[:implicit]
         self._precision = Spectrum.of(solution.covariance[:implicit, :implicit]).positive_inverse()
 
-    def __call__(self, x: Floats, tolerance: float) -> tuple[float, Floats]:
-        value, gradient = self.likelihood(x[self._implicit :], tolerance)
+    def __call__(self, x: Floats, tolerance: float) -> Point:
+        point = self._likelihood(x[self._implicit :], min(tolerance, 0.02))
         if not self._implicit:
-            return value, gradient
+            return Point(x, point.value, point.gradient)
         away = x[: self._implicit] - self._centre
         pull = self._precision @ away
-        return value - 0.5 * float(away @ pull), np.concatenate([-pull, gradient])
+        return Point(x, point.value - 0.5 * float(away @ pull), np.concatenate([-pull, point.gradient]))
 
 
 class Profile:
     """Of independent solutions, such as the two parts of a hurdle, with their parameters end to end."""
 
-    def __init__(self, solutions: Sequence[Solution], level: float) -> None:
+    def __init__(self, solutions: Sequence[Solution]) -> None:
         self._surfaces = [_Surface(solution) for solution in solutions]
-        self._drop = normal_quantile(level) ** 2 / 2
         self._reach = np.concatenate([solution.problem.reach for solution in solutions])
         ends = np.cumsum([0, *(len(solution.parameters) for solution in solutions)]).tolist()
         self._slices = [slice(begin, end) for begin, end in pairwise(ends)]
-        self._inverse = np.zeros((ends[-1], ends[-1]))
+        self._inverse, self._along_flat = np.zeros((2, ends[-1], ends[-1]))
         for own, solution in zip(self._slices, solutions, strict=True):
-            self._inverse[own, own] = usable_inverse(solution)
-        x = np.concatenate([solution.parameters for solution in solutions])
-        self.top = Point(x, *self._likelihood(x, TIGHT))
-        vanishing = np.concatenate([solution.problem.may_vanish for solution in solutions])
+            self._inverse[own, own], self._along_flat[own, own] = (
+                solution.usable_inverse,
+                solution.flat.T @ solution.flat,
+            )
+        self.top = self._likelihood(np.concatenate([solution.parameters for solution in solutions]), TIGHT)
+        vanishing = np.concatenate([solution.problem.layout.may_vanish for solution in solutions])
         self._nudges = np.minimum(0.3, 0.4 * np.sqrt(self._inverse.diagonal())) * vanishing
         self._levers = [
             own.start + index
             for own, solution in zip(self._slices, solutions, strict=True)
-            for index, (kind, term, row, column) in enumerate(solution.problem.parameter_names)
-            if kind == "root" and row == column and solution.problem.terms[term].n_levels < _FEW_LEVELS
+            for index, name in enumerate(solution.problem.layout.names)
+            if name[0] == "root" and name[2] == name[3] and solution.problem.terms[name[1]].n_levels < _FEW_LEVELS
         ]
+        self._far = 30.0 + max(max(solution.problem.largest_roots, default=0.0) for solution in solutions)
 
-    def _likelihood(self, x: Floats, tolerance: float) -> tuple[float, Floats]:
+    def _likelihood(self, x: Floats, tolerance: float) -> Point:
         if len(self._surfaces) == 1:
             return self._surfaces[0](x, tolerance)
         found = [surface(x[own], tolerance) for surface, own in zip(self._surfaces, self._slices, strict=True)]
-        return sum(value for value, _ in found), np.concatenate([gradient for _, gradient in found])
+        return Point(x, sum(each.value for each in found), np.concatenate([each.gradient for each in found]))
 
-    def limits(self, target: Target) -> tuple[float, float]:
-        return self.limit(target, -1.0).value, self.limit(target, 1.0).value
+    def _stride(self, x: Floats) -> float:
+        """Where a number separates the outcomes, its slope runs to thousands, and steps must grow with it."""
+        return max(1.0, float(np.abs(x * self._reach).max()) / 20)
 
-    def limit(self, target: Target, sign: float) -> Limit:
-        """The lower limit for `sign` −1, the upper for 1."""
-        x, drop = self._off_boundaries(self.top.x), self._drop
+    def held(self, constraints: Callable[[Floats], tuple[Floats, Floats]], start: Floats | None = None) -> Point:
+        """The highest point at which some functions are zero. `constraints` gives them and their Jacobian.
+
+        Each round steps onto the constraints, in the way that costs least, and then climbs along them.
+        """
+        x, point = self._off_boundaries(self.top.x if start is None else start), None
+        metric = self._inverse + _FREELY * self._along_flat
+        for _ in range(60):
+            values, jacobian = constraints(x)
+            step = metric @ jacobian.T @ np.linalg.pinv(jacobian @ metric @ jacobian.T, 1e-12, hermitian=True) @ values
+            longest = float(np.abs(step * self._reach).max())
+            if point is not None and not abs(point.gradient @ step) + longest > 1e-3:
+                return point
+            furthest = _FURTHEST_STEP * self._stride(x)
+            x = x - step * min(1.0, furthest / max(longest, 1e-300))
+            if longest > furthest:
+                point = None
+                continue
+            jacobian = constraints(x)[1]
+            across = self._inverse @ jacobian.T
+            along = self._inverse - across @ np.linalg.pinv(jacobian @ across, 1e-12, hermitian=True) @ across.T
+            point = climb(self._likelihood, self._likelihood(x, 1e-4), along, self._reach, _GAIN, most_steps=80)[0]
+            x = point.x
+            if not math.isfinite(point.value):
+                break
+        return Point(x, math.nan, 0 * x)
+
+    def edge(self, weights: Floats, sign: float, drop: float) -> Floats | None:
+        """Where the likelihood has fallen by `drop`, as a linear function that has run off returns in direction `sign`.
+
+        Far out the fall grows exponentially, so Newton's method works on its logarithm. None if it never falls.
+        """
+        direction = self._along_flat @ weights
+        direction *= sign / float(weights @ direction)
+        unit = 1 / float(np.abs(direction * self._reach).max())
+        x, value, short, far = self.top.x, sign * float(weights @ self.top.x), -math.inf, math.inf
+        fallen, slope = 0.0, 0.0
+        for _ in range(80):
+            step = math.log(drop / fallen) * fallen / slope if fallen > 1e-3 and slope > 0 else math.inf
+            stride = 3 * unit * self._stride(x)
+            value += min(step, stride) if math.isfinite(fallen) else math.inf
+            value = value if short < value < far else (max(short, far - 2 * stride) + far) / 2
+            point = self.held(lambda x, at=value: (np.array([sign * weights @ x - at]), sign * weights[None]), x)  # type: ignore[misc]
+            fallen, slope = self.top.value - point.value, -float(point.gradient @ direction)
+            if abs(fallen - drop) < 0.3 * _CLOSE:
+                return point.x
+            short, far = (value, far) if fallen < drop else (short, value)
+            x = point.x if math.isfinite(fallen) else x
+        return None
+
+    def limit(self, target: Target, sign: float, drop: float) -> Limit:
+        """The lower limit for `sign` −1 and the upper for 1, where the likelihood may fall by `drop`."""
+        x, self._drop = self._off_boundaries(self.top.x), drop
         slope = target(x)[1]
         step = self._inverse @ slope
         spread = math.sqrt(slope @ step)
@@ -105,7 +158,7 @@ class Profile:
             return Limit(target(self.top.x)[0], self.top.x)
         weight = math.sqrt(2 * drop) / spread
         step *= sign * weight
-        x = x + step * min(1.0, 1.5 / np.abs(step * self._reach).max())
+        x = x + step * min(1.0, max(1.5, 0.3 * np.abs(x).max()) / np.abs(step * self._reach).max())
         inverse = self._inverse - 0.8 * np.outer(step, step) / (2 * drop)
         best = self._search(target, sign, x, weight, inverse, spread, _WALL)
         for lever in self._levers:
@@ -124,7 +177,7 @@ class Profile:
         size = 2.5 * size + 2 * self._nudges[lever]
         for _ in range(5):
             x[lever] = size
-            loglik, gradient = self._likelihood(x, 1e-3)
+            _, loglik, gradient, _ = self._likelihood(x, 1e-3)
             short_by = self._drop - (self.top.value - loglik)
             if abs(short_by) < 0.2 or not math.isfinite(loglik):
                 break
@@ -154,7 +207,7 @@ class Profile:
                 return Limit(sign * (value + (drop - fallen) * _wall_slope(fallen / drop, power) / weight), x)
             here = math.log(weight), math.log(max(fallen, 1e-3) / drop)
             if fallen < drop and far is None:
-                if np.abs(x - self.top.x).max() > 30.0:
+                if np.abs(x - self.top.x).max() > self._far:
                     return Limit(sign * math.inf, x)
                 if abs(value - reached) < 1e-5 * spread and here[0] > math.log(30 / spread):
                     return Limit(sign * value, x)
@@ -178,22 +231,22 @@ class Profile:
     ) -> tuple[Floats, Floats, float]:
         falls: dict[bytes, float] = {}
 
-        def objective(x: Floats, tolerance: float) -> tuple[float, Floats]:
-            loglik, gradient = self._likelihood(x, tolerance)
+        def objective(x: Floats, tolerance: float) -> Point:
+            _, loglik, gradient, _ = self._likelihood(x, tolerance)
             if not math.isfinite(loglik):
-                return loglik, gradient
+                return Point(x, loglik, gradient)
             value, slope = target(x)
             fallen = falls[x.tobytes()] = self.top.value - loglik
             share = min(max(fallen, 0.0) / self._drop, 1e6)
             wall = 0.1 * fallen + 0.9 * self._drop * share**power / power
-            return weight * value - wall, weight * slope + _wall_slope(share, power) * gradient
+            return Point(x, weight * value - wall, weight * slope + _wall_slope(share, power) * gradient)
 
-        point = Point(x, *objective(x, 1e-4))
+        point = objective(x, 1e-4)
         for _ in range(6):  # a first step that lands far up the wall is drawn back
             if falls.get(point.x.tobytes(), math.inf) < 2 * self._drop:
                 break
             x = self.top.x + 0.6 * (point.x - self.top.x)
-            point = Point(x, *objective(x, 1e-4))
+            point = objective(x, 1e-4)
         point, inverse, _ = climb(objective, point, inverse, self._reach, _GAIN, most_steps=60)
         return point.x, inverse, falls.get(point.x.tobytes(), math.nan)
 

@@ -1,198 +1,351 @@
-"""Adaptive Gauss–Hermite quadrature for one grouping factor with one or two effects per level.
+"""Adaptive quadrature for one grouping factor with one or two effects, and for two nested intercepts.
 
-A level's nodes are u = û + Cz, where C = L⁻ᵀ comes from its block of the Laplace factor. The gradient is exact for the
-rule: it follows the nodes as û and C move, by handing the Laplace passes another matrix in place of H⁻¹.
+The rows must be in `Problem.group_order`. Each group gets only the nodes that it needs.
 """
 
 import math
+from functools import cache
+from typing import Any
 
 import numpy as np
 
-from herdstat.engine.chunks import (
-    FREE,
-    GATHERED,
-    ONES,
-    PART,
-    PULL,
-    SCRATCH,
-    SLOTS,
-    Model,
-    add_product,
-    add_root_gradient,
-    clear,
-    defer,
-    dot_rows,
-    fill,
-    gather,
-    load,
-    multiply,
-    project,
-    scatter,
-)
-from herdstat.engine.workspace import Sums, Workspace
-from herdstat.families.derivatives import BY_DISPERSION, CHUNK, FIRST, LOG_DENSITY, PREDICTOR, differentiate
-from herdstat.families.normal import normal_rule
+from herdstat.engine import integrals
+from herdstat.engine.integrals import MOST_NODES, MOST_ON_AXIS, SUMS, TILE, U, place_on_axis
+from herdstat.engine.likelihood import TIGHT, Likelihood, RowLikelihood, of_predictors
+from herdstat.engine.optimiser import ROUGH, Point
+from herdstat.engine.problem import Problem
+from herdstat.families.normal import gauss_hermite
+from herdstat.families.table import CHUNK, FIRST, VALUE, VARIABLE, second
 from herdstat.runtime.arrays import Floats, Ints
-from herdstat.runtime.jit import inlined, lean_kernel
 
-_CENTRE = FREE  # by part: the predictor at the mode
-_REACH = FREE + 2  # by part, then by coordinate of z: the predictor's slope in z
-_TILT = FREE + 6  # likewise: E[ℓ′z]
+MOST_POINTS = 151
+MOST_POINTS_OF_TWO = 31
+
+# By number of points: Gauss–Hermite is within e of a log-gamma integral up to the spread a·e^b. No group is further
+# from normal than that, and `tests/engine` holds the result to brute force.
+_REACH_OF_RULES = {
+    3: (3.4, 1 / 2),
+    5: (2.1, 1 / 4),
+    8: (1.78, 1 / 6),
+    10: (1.6, 1 / 8),
+    13: (1.6, 1 / 9.5),
+    16: (1.6, 1 / 10.7),
+}
+_ERROR_IN_ALL, _ROUGH_ERROR, _LEAST_ERROR = 2e-4, 0.05, 1e-7
+_FEW_ROWS = 300
+_KEPT = 2**19
+_GROUPS_TO_CHECK = 100
+_NO_PARAMETERS, _NO_PAIRS = np.empty((0, 2), np.int64), np.empty(0, np.int64)
 
 
-class Quadrature:
-    def __init__(self, space: Workspace, points: int) -> None:
-        self.space = space
-        self.dimensions = len(space.model.effect)
-        # A zero-inflated group can have two peaks with a flat shoulder, whose curvature would fling the nodes far out.
-        self._floor = 0.25 if space.problem.density.without_inflation else 0.0
-        self.nodes, weights = normal_rule(points, self.dimensions)
-        squares = (self.nodes[:, :, None] * self.nodes[:, None, :]).reshape(len(weights), -1)
-        self._monomials = np.hstack([self.nodes, squares])
-        self._log_weights = (np.log(weights) + 0.5 * (self.nodes**2).sum(axis=1))[:, None]
-        self._densities = space.new_sums(len(weights) * space.n_effects)
-        self._scores: Sums = space.new_sums(self.dimensions * (self.dimensions + space.n_effects))
+@cache
+def _rules(sizes: tuple[int, ...], fall: float) -> Floats:
+    """As `place_on_axis` takes them, for an error of e^−fall; a single size serves every group, and 0 asks only for the
+    modes.
+    """
+    rules = np.zeros((len(sizes), 2 + 2 * max(sizes)))
+    for rule, size in zip(rules, sizes, strict=True):
+        nodes, weights = gauss_hermite(size) if size else np.empty((2, 0))
+        factor, power = _REACH_OF_RULES[size] if len(sizes) > 1 else (math.inf, 0.0)
+        rule[: 2 + 2 * size] = factor * math.exp(-fall * power), size, *nodes, *(np.log(weights) + nodes**2 / 2)
+    return rules
 
-    def _spread(self, factor: Floats, start: Ints) -> Floats:
-        """C[k, c, level], with CCᵀ the inverse of the level's block of H plus the floor."""
-        size = self.dimensions
-        spread = np.zeros((size, size, len(start) // size))
-        first = factor[start[::size]]
-        spread[0, 0] = (first**2 + self._floor) ** -0.5
-        if size == 2:
-            below, second = factor[start[::2] + 1], factor[start[1::2]]
-            new_below = below * first * spread[0, 0]
-            spread[1, 1] = (second**2 + self._floor * (1 + (below * spread[0, 0]) ** 2)) ** -0.5
-            spread[0, 1] = -new_below * spread[0, 0] * spread[1, 1]
-        return spread
 
-    def integrate(self, factor: Floats, inverse: Floats, sums: Sums) -> float:
-        """The log-likelihood. Writes the stand-in for H⁻¹, and into `sums` the direct derivatives."""
-        space, size, start = self.space, self.dimensions, self.space.pattern.start[: self.space.n_effects]
-        mode = space.u.reshape(-1, size).T
-        spread = self._spread(factor, start)
-        by_effect = np.ascontiguousarray(spread.transpose(1, 2, 0)).reshape(size, -1)
+def starts_of_runs(levels: Ints) -> Ints:
+    """With the end after them."""
+    return np.concatenate([[0], (levels[1:] != levels[:-1]).nonzero()[0] + 1, [len(levels)]])
 
-        space.run(_density_pass, self._densities, by_effect, self.nodes)
-        weights = self._densities.block.reshape(len(self.nodes), -1)
-        posterior = weights[:, ::size]
-        prior = [np.einsum("kcg,kg->cg", spread, mode), 0.5 * np.einsum("kag,kbg->abg", spread, spread)]
-        posterior += self._log_weights
-        posterior -= self._monomials @ np.vstack([prior[0], prior[1].reshape(size * size, -1)])
-        peak = posterior.max(axis=0)
-        posterior -= peak
-        np.exp(posterior, out=posterior)
-        mass = posterior.sum(axis=0)
-        posterior /= mass
-        value = float(peak.sum() + np.log(mass * spread.diagonal().prod(axis=1)).sum() - 0.5 * space.u @ space.u)
+
+class Quadrature(RowLikelihood):
+    method = "quadrature"
+
+    def __init__(self, problem: Problem, points: int | None = None) -> None:
+        super().__init__(problem)
+        layout, inner = self.layout, problem.quadrature_terms[0]
+        self._given_points = points
+        self.bounds = starts_of_runs(inner.levels)
+        self.modes = np.zeros((len(self.bounds) - 1, 2))
+        own = [number for number, term in enumerate(problem.terms) if term.factor == inner.factor]
+        predictors = [predictor for number in own for predictor in problem.terms[number].predictors]
+        slopes = [column for number in own for column in problem.terms[number].columns]
+        matrices = [*problem.fixed.values(), *(slope[None] for slope in slopes if slope is not None)]
+        self._columns = np.concatenate(matrices) if len(matrices) > 1 else matrices[0]
+        numbers = iter(range(layout.n_fixed, len(self._columns)))
+        z = [-1 if slope is None else next(numbers) for slope in slopes]
+        self._reaches = np.ones((1 if max(z) < 0 else len(self.modes), 2))
+        for reach, slope in zip(self._reaches.T, slopes, strict=False):
+            reach[:] = 1.0 if slope is None else np.maximum.reduceat(np.abs(slope), self.bounds[:-1])
+
+        # The kernel's parameters are the fixed ones, the shifts, and then the entries of the root.
+        variables = [predictor for predictor, columns in problem.fixed.items() for _ in columns]
+        columns = list(zip(variables, range(layout.n_fixed), strict=True))
+        columns += [(parameter.variable, -1) for parameter in layout.shapes.values()]
+        self._shift = len(columns)
+        columns += zip(predictors, z, strict=True)
+        self._cells = [(first + row, first + at) for first, term in enumerate(own) for row, at in layout.cells[term]]
+        self._roots = [place for term in own for place in range(layout.roots[term].start, layout.roots[term].stop)]
+        self._parameters = np.array(
+            [(column, integrals.ONE) for column in range(len(columns))]
+            + [(self._shift + row, U + at) for row, at in self._cells]
+        )
+        self._in_layout = np.array([*range(layout.n_fixed), *layout.shapes, *self._roots])
+        self._in_kernel = np.array([*range(self._shift), *range(len(columns), len(self._parameters))])
+        self._effects = np.array(
+            [
+                (
+                    column,
+                    *(
+                        row * CHUNK
+                        for row in (VARIABLE + at, FIRST + at, second(at, predictors[0]), second(at, predictors[-1]))
+                    ),
+                )
+                for column, at in zip(z, predictors, strict=True)
+            ]
+        )
+        self._sums = np.array(
+            [(VALUE * CHUNK, 0, 3)]
+            + [((FIRST + variable) * CHUNK, 0, 4 + column) for variable, column in columns]
+            + [
+                (second(at, variable) * CHUNK, 1 + r, 4 + column)
+                for r, at in enumerate(predictors)
+                for variable, column in columns
+            ]
+        )
+        self._pair_rows = np.array([second(*pair) * CHUNK for pair in self.pairs])
+        self._expected = np.empty((len(self.pairs), len(problem.outcome)))
+        most_nodes = MOST_ON_AXIS if len(z) == 1 else MOST_NODES
+        self._buffers = [
+            (
+                np.empty((SUMS + len(self._sums) + len(self._parameters)) * most_nodes),
+                np.empty((2, 2, MOST_ON_AXIS)),
+                np.ones((4 + len(self._columns), TILE)),
+                np.empty((7, len(self._parameters))),
+                np.empty(min(_KEPT, self._expected.size * most_nodes)),
+            )
+            for _ in self.shards
+        ]
+        self._root = np.zeros((2, 2))
+        self._settings = np.zeros((len(self.shards), integrals.N_SETTINGS))
+        self._settings[:, integrals.CONCAVE] = not problem.family.multimodal
+        self._settings[:, integrals.LOG_TRIALS] = (
+            0.0 if problem.trials is None else math.log(max(1, problem.trials.max()))
+        )
+        self._sizes = (points,) if points else (8, 16) if len(z) == 1 else tuple(_REACH_OF_RULES)
+        self._firsts = np.searchsorted(self.bounds, [begin for begin, _ in self.shards] + [len(problem.outcome)])
+        self._segments = np.array([self._firsts[:-1], self._firsts[1:]]).T.copy()
+        self._unshifted = np.array([[0.0, 1.0]] * len(self.shards))
+        self._fineness = 1.0
+
+    def forget(self) -> None:
+        self.modes[:] = 0.0
+
+    def curvatures(self) -> Floats:
+        return of_predictors(self.pairs, self._expected)
+
+    def refine(self, point: Point) -> bool:
+        """Extra zeros and low counts can stand in for each other along a curved ridge, which no bound foresees."""
+        if not self.problem.family.multimodal or len(self._effects) < 2 or self._given_points or self._fineness > 4:
+            return False
+        some, values = np.array([[0, min(len(self.modes), _GROUPS_TO_CHECK)]]), []
+        for factor in (1, 2):
+            self._prepare(TIGHT)
+            self._settings[:, integrals.SHARPNESS] *= factor
+            values.append(
+                self._run(some, self._unshifted[:1], np.minimum(np.arange(len(self.shards) + 1), 1), 0)[0].item()
+            )
+        self._fineness *= 1 if (agree := abs(values[1] - values[0]) < 5 * _ERROR_IN_ALL) else 2
+        return not agree
+
+    def own_effects(self, parameters: Floats, tolerance: float = 1e-6) -> Floats:
+        """(predictors, rows): what the modes at these parameters add. Leaves the predictors with them."""
+        self.place(parameters)
+        self._prepare(0.0)
+        self._sizes, self._settings[:, integrals.MODE_TOLERANCE] = (0,), tolerance
+        self._run(self._segments, self._unshifted, np.arange(len(self.shards) + 1), 0)
+        moves = np.zeros((len(self.problem.predictors), self.inputs.shape[1]))
+        for (z, start, *_), effects in zip(self._effects.tolist(), self._root @ self.modes.T, strict=False):
+            moves[start // CHUNK - VARIABLE] += np.repeat(effects, np.diff(self.bounds)) * (
+                1.0 if z < 0 else self._columns[z]
+            )
+        self.inputs[: len(moves)] += moves
+        return moves
+
+    def _prepare(self, tolerance: float) -> None:
+        """`tolerance` says how far the optimiser still has to go, and so how rough the integral may be."""
+        for cell, place in zip(self._cells, self._roots, strict=True):
+            self._root[cell] = self.parameters[place]
+        self.rough = tolerance >= ROUGH and len(self.inputs[0]) > _FEW_ROWS
+        error = (_ROUGH_ERROR if self.rough else _ERROR_IN_ALL) / len(self.modes)
+        self._fall = math.ceil(-2 * math.log(min(max(error, _LEAST_ERROR), 1e-4))) / 2
+        settings = self._settings
+        settings[:, integrals.FALL] = self._fall
+        settings[:, integrals.SHARPNESS] = self._fineness * self.problem.family.sharpness(self._shape())
+        settings[:, integrals.MODE_TOLERANCE] = 1e-6 if self._given_points or tolerance < TIGHT else 0.2
+        settings[:, integrals.MOST_USED :] = 0.0
+
+    def _run(self, segments: Ints, placings: Floats, firsts: Ints, order: int) -> tuple[Floats, Floats]:
+        """The kernel's `out` and `hessian`, with derivatives up to `order`. Shards take the segments from `firsts`."""
+        size, rules = len(self._parameters), _rules(self._sizes, self._fall)
+        out, hessians = np.zeros((len(segments), 1 + 2 * size * (order > 0))), np.zeros((len(self.shards), size, size))
+        if order > 1:
+            self._expected[:] = 0.0
+        rows: Any = (self.inputs, self.input_rows, self._columns, self.weights, self._effects)
+        plan: Any = (self._sums, self._pair_rows if order > 1 else _NO_PAIRS, self._parameters)
+        plan = plan if order else (self._sums[:1], _NO_PAIRS, _NO_PARAMETERS)
+
+        def run(shard: int) -> None:
+            own = slice(firsts[shard], firsts[shard + 1])
+            arguments: Any = (
+                self.addresses, self.tables[shard].ravel(), *rows, *plan, self._root, rules, self._settings[shard],
+                self.bounds, self._reaches, self.modes, segments[own], placings[own], out[own], hessians[shard],
+                self._expected, *self._buffers[shard],
+            )  # fmt: skip
+            integrals.integrate(*arguments)
+
+        self.on_shards(run)
+        most_used, cut_short = self._settings[:, integrals.MOST_USED :].max(axis=0).tolist()
+        self.points, self.points_suffice = int(most_used), not cut_short
+        if order > 1 and len(self.weights):
+            self._expected *= self.weights
+        lower = np.add.reduce(hessians)
+        hessian = lower + lower.T
+        hessian.ravel()[:: size + 1] *= 0.5
+        return out, hessian
+
+    def _placed(self, gradient: Floats, hessian: Floats | None) -> tuple[Floats, Floats | None]:
+        """From the kernel's order into the layout's, with the rows' part of the Hessian."""
+        whole = np.zeros(self.layout.size)
+        whole[self._in_layout] = gradient[self._in_kernel]
+        if hessian is None:
+            return whole, None
+        square = np.zeros((self.layout.size,) * 2)
+        square[self._in_layout[:, None], self._in_layout] = hessian[self._in_kernel[:, None], self._in_kernel]
+        self.add_products(self._expected, square)
+        return whole, square
+
+    def _integrate(self, tolerance: float, second: bool) -> tuple[float, Floats, Floats | None]:
+        self._prepare(tolerance)
+        out, hessian = self._run(self._segments, self._unshifted, np.arange(len(self.shards) + 1), 1 + second)
+        totals = np.add.reduce(out)
+        return totals.item(0), *self._placed(totals[1:], hessian if second else None)
+
+
+class NestedQuadrature(Quadrature):
+    """Inner groups are independent given the outer effect, which shifts them all: a quadrature inside a quadrature."""
+
+    def __init__(self, problem: Problem, points: int | None = None) -> None:
+        super().__init__(problem, points)
+        outer = problem.quadrature_terms[1]
+        self._outer_root = next(self.layout.roots[at].start for at, term in enumerate(problem.terms) if term is outer)
+        self._in_layout = np.append(self._in_layout, self._outer_root)
+        self._in_kernel = np.append(self._in_kernel, len(self._parameters))
+        starts = starts_of_runs(outer.levels[self.bounds[:-1]])
+        self._members = np.array([starts[:-1], starts[1:]]).T.copy()
+        self._firsts = np.searchsorted(starts, self._firsts)
+        self._outer_modes = np.zeros(len(self._members))
+
+    def forget(self) -> None:
+        super().forget()
+        self._outer_modes[:] = 0.0
+
+    def _find_outer_modes(self, root: float) -> Floats:
+        """By Newton's method within a bracket. Returns the SDs there."""
+        modes, size = self._outer_modes, len(self._parameters)
+        low, high, placings = np.full(len(modes), -np.inf), np.full(len(modes), np.inf), np.ones((len(modes), 2))
+        for _ in range(60):
+            placings[:, 0] = root * modes
+            out = self._run(self._members, placings, self._firsts, 1)[0]
+            slope = root * out[:, 1 + self._shift] - modes
+            bend = np.maximum(1 - root**2 * out[:, 1 + size + self._shift], 0.25)
+            longest = 3 / max(abs(root), 1.0) + np.abs(modes)
+            low, high = np.where(slope > 0, modes, low), np.where(slope < 0, modes, high)
+            modes += np.clip(slope / bend, -longest, longest)
+            outside = (modes < low) | (modes > high)
+            modes[outside] = (low[outside] + high[outside]) / 2
+            if not (slope**2 / bend).max() > self._settings[0, integrals.MODE_TOLERANCE] ** 2:
+                break
+        return bend**-0.5
+
+    def _outer_nodes(self, root: float, scales: Floats) -> tuple[Ints, Floats, Floats]:
+        """Each node's group, its place, and its log weight with the prior. The inner effects smooth what it meets."""
+        sizes = (self._given_points,) if self._given_points else tuple(_REACH_OF_RULES)
+        settings, axis = self._settings[0].copy(), np.empty((2, MOST_ON_AXIS))
+        settings[integrals.FALL] = fall = min(self._fall, math.ceil(math.log(max(len(scales), 2) / _ERROR_IN_ALL)))
+        sharpness = abs(root) / math.hypot(1 / settings[integrals.SHARPNESS], 0.4 * self._root[0, 0])
+        rules, placed = _rules(sizes, fall), []
+        for scale in scales.tolist():
+            size = place_on_axis(rules, settings, sharpness * scale, scale, 0.0, 0.0, MOST_ON_AXIS - 1, axis)
+            placed.append(axis[:, :size].copy())
+        groups = np.repeat(np.arange(len(scales)), [each.shape[1] for each in placed])
+        nodes, log_weights = np.concatenate(placed, axis=1)
+        nodes = self._outer_modes[groups] + scales[groups] * nodes
+        return groups, nodes, log_weights + np.log(scales)[groups] - nodes**2 / 2
+
+    def _integrate(self, tolerance: float, second: bool) -> tuple[float, Floats, Floats | None]:
+        self._prepare(tolerance)
+        root, size, shift = self.parameters.item(self._outer_root), len(self._parameters), self._shift
+        scales = self._find_outer_modes(root)
+        if not np.isfinite(scales).all():
+            return math.nan, np.zeros(self.layout.size), None
+        groups, nodes, levels = self._outer_nodes(root, scales)
+        placings = np.array([root * nodes, np.ones(len(nodes))]).T.copy()
+        levels += self._run(self._members[groups], placings, np.searchsorted(groups, self._firsts), 0)[0][:, 0]
+        starts = starts_of_runs(groups)[:-1]
+        peaks = np.maximum.reduceat(levels, starts)
+        shares = np.exp(levels - peaks[groups])
+        masses = np.add.reduceat(shares, starts)
+        value = float(peaks.sum() + np.log(masses).sum())
         if not math.isfinite(value):
-            return math.nan
+            return math.nan, np.zeros(self.layout.size), None
 
-        space.run(_score_pass, self._scores, by_effect, self.nodes, weights)
-        sums.whole[:] = self._scores.whole[: len(sums.whole)]
-        moments = self._monomials.T @ posterior
-        mean, second = moments[:size], moments[size:].reshape(size, size, -1)
-        sums.vector[: space.n_effects] -= (mode + np.einsum("kcg,cg->kg", spread, mean)).T.ravel()
-        # M = E[∇h zᵀ] for the penalised log density h. The stand-in is C N Cᵀ, with N mirrored from CᵀM + I.
-        tilt = self._scores.block[size * size :].reshape(size, -1, size).transpose(2, 0, 1)
-        tilt = tilt - mode[:, None] * mean - np.einsum("kag,acg->kcg", spread, second)
-        middle = np.einsum("kag,kcg->acg", spread, tilt) + np.eye(size)[:, :, None]
-        middle[-1, 0] = middle[0, -1]
-        stand_in = np.einsum("kag,acg,lcg->klg", spread, middle, spread)
-        for k in range(size):
-            for other in range(k, size):
-                inverse[start[k::size] + other - k] = stand_in[k, other]
-        return value
-
-
-@lean_kernel
-def _load_reach(model: Model, work: Floats, low: int, high: int, spread: Floats) -> None:
-    load(model, work, low, high, False, 0)
-    for part in range(len(model.baseline)):
-        multiply(work, _CENTRE + part, 1.0, PREDICTOR + part, ONES, high - low)
-        for c in range(len(spread)):
-            fill(work, _REACH + 2 * part + c, 0.0)
-    for k in range(len(spread)):
-        for c in range(k, len(spread)):
-            gather(work, spread[c], model.effect[k, low:high])
-            add_product(work, _REACH + 2 * model.slots[k, PART] + c, 1.0, SLOTS + k, GATHERED, high - low)
+        placings[:, 1] = shares / masses[groups]
+        kept = placings[:, 1] > 1e-10
+        groups, nodes, placings = groups[kept], nodes[kept], placings[kept]
+        out, inner = self._run(self._members[groups], placings, np.searchsorted(groups, self._firsts), 1 + second)
+        shares, starts = placings[:, 1:], starts_of_runs(groups)[:-1]
+        # As in the kernel, with the outer root as one more parameter: the shift times the node.
+        scores = np.column_stack([out[:, 1 : 1 + size], nodes * out[:, 1 + shift]])
+        by_shift = np.column_stack([out[:, 1 + size :], nodes * out[:, 1 + size + shift]])
+        mixed = root * np.add.reduceat(shares * by_shift, starts)
+        bend = 1 - root * mixed[:, shift : shift + 1]
+        mixed[:, -1] += np.add.reduceat(shares[:, 0] * scores[:, shift], starts)
+        follow = mixed / np.maximum(bend, 0.25)
+        scores += follow[groups] * (root * scores[:, shift] - nodes)[:, None]
+        means = np.add.reduceat(shares * scores, starts)
+        hessian = np.zeros((size + 1, size + 1))
+        hessian[:size, :size] = inner
+        hessian[-1] = hessian[:, -1] = (shares[:, 0] * nodes) @ by_shift
+        hessian += (shares * scores).T @ scores - means.T @ means + follow.T @ (2 * mixed - bend * follow)
+        return value, *self._placed(np.add.reduce(means), hessian if second else None)
 
 
-@inlined
-def _move_to_node(work: Floats, n_parts: int, node: Floats, size: int) -> None:
-    for part in range(n_parts):
-        multiply(work, PREDICTOR + part, 1.0, _CENTRE + part, ONES, size)
-        for c in range(len(node)):
-            add_product(work, PREDICTOR + part, node[c], _REACH + 2 * part + c, ONES, size)
+class FixedRule(Likelihood):
+    """Gauss–Hermite with the number of points that the user chose, as lme4 has it.
 
+    With few points the rule's value moves with its nodes in a way that the kernel's gradient leaves out, so where that
+    matters the gradient is taken by finite differences.
+    """
 
-@lean_kernel
-def _density_pass(
-    model: Model,
-    work: Floats,
-    flat: Floats,
-    begin: int,
-    end: int,
-    sums: Floats,
-    dispersion: float,
-    spread: Floats,
-    nodes: Floats,
-) -> None:
-    """The block of `sums`, as (nodes, effects), gets each level's Σℓ at each node, under the level's first effect."""
-    clear(sums)
-    for low in range(begin, end, CHUNK):
-        high = min(low + CHUNK, end)
-        _load_reach(model, work, low, high, spread)
-        for m in range(len(nodes)):
-            _move_to_node(work, len(model.baseline), nodes[m], high - low)
-            differentiate(model.code, flat, high - low, dispersion)
-            at_node = sums[1 + len(model.effects) + m * spread.shape[1] :]
-            scatter(at_node, model.effect[0, low:high], work, LOG_DENSITY, ONES)
+    method = "quadrature"
 
+    def __init__(self, problem: Problem, points: int) -> None:
+        kind = NestedQuadrature if len(problem.quadrature_terms) > 1 else Quadrature
+        self._rule, self._exact = kind(problem, points), kind(problem)
+        self.problem, self.layout, self.parameters = problem, problem.layout, self._exact.parameters
+        self.points = points
 
-@lean_kernel
-def _score_pass(
-    model: Model,
-    work: Floats,
-    flat: Floats,
-    begin: int,
-    end: int,
-    sums: Floats,
-    dispersion: float,
-    spread: Floats,
-    nodes: Floats,
-    weights: Floats,
-) -> None:
-    """Posterior means: sums = (Σℓ_φ, Aᵀℓ′, the derivative in Λ, then Aᵀℓ′z_c for each c). ℓ′ is deferred."""
-    clear(sums)
-    vector, block = sums[1 : 1 + len(model.effects)], sums[1 + len(model.effects) :]
-    n_parts, dimensions = len(model.baseline), len(spread)
-    for low in range(begin, end, CHUNK):
-        high = min(low + CHUNK, end)
-        size = high - low
-        _load_reach(model, work, low, high, spread)
-        for part in range(n_parts):
-            fill(work, PULL + part, 0.0)
-            for c in range(dimensions):
-                fill(work, _TILT + 2 * part + c, 0.0)
-        for m in range(len(nodes)):
-            _move_to_node(work, n_parts, nodes[m], size)
-            differentiate(model.code, flat, size, dispersion)
-            gather(work, weights[m], model.effect[0, low:high])
-            sums[0] += dot_rows(work, GATHERED, BY_DISPERSION, size)
-            for part in range(n_parts):
-                add_product(work, PULL + part, 1.0, GATHERED, FIRST + part, size)
-                for c in range(dimensions):
-                    add_product(work, _TILT + 2 * part + c, nodes[m, c], GATHERED, FIRST + part, size)
-        project(model, work, low, high, PULL, True, False, vector)
-        defer(model, work, low, high)
-        for k in range(dimensions):
-            part, index = model.slots[k, PART], model.effect[k, low:high]
-            gather(work, model.effects, index)
-            multiply(work, SCRATCH, 1.0, GATHERED, PULL + part, size)
-            for c in range(dimensions):
-                gather(work, spread[c], index)
-                add_product(work, SCRATCH, 1.0, GATHERED, _TILT + 2 * part + c, size)
-                tilts = block[dimensions * dimensions + c * spread.shape[1] :]
-                scatter(tilts, index, work, SLOTS + k, _TILT + 2 * part + c)
-            add_root_gradient(model, work, k, size, block)
+    def __call__(self, free: Floats, tolerance: float = TIGHT, second: bool = False) -> Point:
+        point, exact = self._rule(free, tolerance), self._exact(free, tolerance, True)
+        if abs(point.value - exact.value) < _ERROR_IN_ALL or not math.isfinite(point.value + exact.value):
+            return exact._replace(value=point.value + 0.0 * exact.value)
+        assert exact.information is not None
+        steps = np.diag(0.01 / np.sqrt(1 + np.abs(exact.information.diagonal())))
+        slopes = [(self._rule(free + step).value - self._rule(free - step).value) / (2 * step.sum()) for step in steps]
+        return Point(free, point.value, np.array(slopes), exact.information)
+
+    def forget(self) -> None:
+        self._rule.forget()
+        self._exact.forget()
+
+    def curvatures(self) -> Floats:
+        return self._exact.curvatures()

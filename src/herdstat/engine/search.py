@@ -1,149 +1,146 @@
-"""The best of the maxima worth trying: several starts, and never below a model that this one contains."""
+"""The best maximum: from several starts, never below a model that this one contains, and integrated well."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 
+from herdstat.engine.laplace import Laplace
 from herdstat.engine.likelihood import Likelihood
-from herdstat.engine.maximise import maximise
-from herdstat.engine.optimiser import Point, climb
+from herdstat.engine.maximise import Method, Solution, can_be_corrected, maximise, snapped, with_information
+from herdstat.engine.optimiser import ROUGH, Point, climb
 from herdstat.engine.problem import Problem
-from herdstat.engine.solution import Solution, usable_inverse
-from herdstat.engine.starting import constant_predictor, first_guess, start
-from herdstat.families.densities import Density
+from herdstat.engine.starting import first_guess, sample_of_groups, start
+from herdstat.families.family import Family
+from herdstat.families.table import DISPERSION, ZERO
 from herdstat.runtime.arrays import Floats
 
 NO_EXTRA_ZEROS = -40.0  # the zero predictor that stands for minus infinity
-_WORTHWHILE = 1e-5
+_WORTHWHILE = 1e-4
 _FAR_BELOW = 30.0
+_SPARSE = 0.15  # the sampling variance of a typical group's own effect, from which Laplace may be biased
+_BIAS, _BIAS_IN_ERRORS = 0.025, 0.1
 
 
 class Search:
-    """Fits problems that differ only in their density, and remembers them, since some contain others.
+    """Fits problems that differ only in their family, and remembers them, since some contain others."""
 
-    `points` is the number of quadrature points, 1 for Laplace, or None to choose.
-    """
-
-    def __init__(self, reml: bool = False, points: int | None = None) -> None:
-        self._reml, self._points = reml, points
-        self._found: dict[tuple[Density, bool], Solution] = {}
+    def __init__(self, method: Method) -> None:
+        self._method = method
+        self._found: dict[tuple[Family, bool], Solution] = {}
+        self._by_laplace = Search(replace(method, points=1)) if method.points != 1 else self
 
     def solve(self, problem: Problem) -> Solution:
-        key = _key(problem)
-        if key not in self._found:
-            self._found[key] = self._best(problem)
-        return self._found[key]
+        """The rows must be in `Problem.group_order`."""
+        if _key(problem) not in self._found:
+            self._found[_key(problem)] = self._integrated_well(problem)
+        return self._found[_key(problem)]
+
+    def _integrated_well(self, problem: Problem) -> Solution:
+        method = self._method
+        by_quadrature = method.points != 1 and problem.quadrature_terms
+        if method.reml and (by_quadrature or (method.corrected and can_be_corrected(problem))):
+            return _continued(Search(replace(method, reml=False)).solve(problem), method)
+        # The models that it contains must be integrated as it is, also where they would allow quadrature.
+        solution = (self if by_quadrature else self._by_laplace)._best(problem)
+        may_correct = method.corrected is None and method.points is None and can_be_corrected(problem)
+        return _corrected(solution) if may_correct and not by_quadrature else solution
 
     def _best(self, problem: Problem) -> Solution:
         best = self._from_starts(problem)
-        if not best.converged and best.points == 1 and problem.terms and problem.density.without_inflation:
+        if not best.converged and best.integration == "laplace" and problem.family.multimodal:
             best = self._from_starts(replace(problem, clipped=True))
         for smaller in self._rivals(problem, best):
             if self._is_hopeless(smaller, best):
                 continue
-            rival = self.solve(smaller)
+            if _key(smaller) not in self._found:
+                self._found[_key(smaller)] = self._best(smaller)
+            rival = self._found[_key(smaller)]
             if rival.converged and (rival.loglik > best.loglik - _WORTHWHILE or not best.converged):
                 larger = replace(problem, clipped=best.problem.clipped or rival.problem.clipped)
-                best = _better(self._beyond(larger, rival), best)
+                best = _better(self._beyond(larger, rival, best), best)
         return best
 
     def _from_starts(self, problem: Problem) -> Solution:
-        likelihood, choose = self._likelihood(problem)
-        best = self._maximise(likelihood, *start(likelihood, first_guess(problem)), choose)
-        if problem.density.without_inflation and not _inflation_is_clear(best):
-            for share_of_zeros in (0.05, 0.95):
-                best = self._restarted(likelihood, first_guess(problem, share_of_zeros), choose, best)
+        likelihood = self._method.likelihood(problem)
+        best = maximise(likelihood, self._method, *self._first_start(likelihood))
+        if not _zero_part_is_clear(best):
+            for levels in problem.family.other_starts(problem.outcome, problem.weights):
+                best = self._restarted(likelihood, first_guess(problem, levels), best)
         return best
+
+    def _first_start(self, likelihood: Likelihood) -> tuple[Point, Floats]:
+        problem = likelihood.problem
+        if likelihood.method == "propagation":
+            rough = Search(replace(self._method, corrected=False))._from_starts(problem)
+            return _start_from(rough, likelihood)
+        if likelihood.method == "quadrature" and (sample := sample_of_groups(problem)):
+            smaller = Method().likelihood(sample)
+            point, inverse = start(smaller, first_guess(problem))
+            point, inverse, _ = climb(with_information(smaller), point, inverse, problem.reach, 0.01, 15)
+            if math.isfinite(point.value) and (inverse.diagonal() * problem.reach**2).max() < 4:
+                return start(likelihood, _off_boundaries(problem, point.x, 0.05), near=True)
+        return start(likelihood, first_guess(problem))
 
     def _rivals(self, problem: Problem, best: Solution) -> list[Problem]:
         """The contained models that are already fitted, or that this fit has not plainly left behind."""
-        density, mixed = problem.density, bool(problem.terms)
+        family, layout, mixed = problem.family, problem.layout, bool(problem.terms)
         # In standard errors from zero: a variance seldom has a second peak there, the dispersion more often.
-        margins = [2.5] * (len(best.parameters) - density.dispersed) + [5.0] * density.dispersed
-        clear = np.abs(best.parameters) > margins * np.sqrt(np.abs(best.covariance.diagonal()))
-        clear &= best.converged and not len(best.unidentified)
+        distances = np.abs(best.parameters) / np.sqrt(np.abs(best.covariance.diagonal()) + 1e-300)
+        distances *= best.converged and not len(best.flat)
         # Groups with hardly two counts between them can stand in for overdispersion or extra zeros: a second peak.
         tiny = any(2 * term.n_levels > np.count_nonzero(problem.outcome) for term in problem.terms)
-        rivals = []
-        if density.without_dispersion and (tiny or not clear[-1] or (density.without_dispersion, mixed) in self._found):
-            rivals.append(problem.without_dispersion())
-        if _can_lose_inflation(problem) and (
-            tiny or not _inflation_is_clear(best) or (density.without_inflation, mixed) in self._found
+        rivals, doubted = [], False
+        if DISPERSION not in problem.fixed and (simpler := family.without_dispersion()):
+            doubted = not distances[min(layout.shapes)] > 5.0
+            if tiny or doubted or (simpler, mixed) in self._found:
+                rivals.append(replace(problem, family=simpler))
+        if _can_lose_zero_part(problem) and (
+            tiny or not _zero_part_is_clear(best) or (family.without_zero_part(), mixed) in self._found
         ):
-            rivals.append(problem.without_inflation())
-        variances = (clear & problem.may_vanish)[: len(clear) - density.dispersed]
-        if mixed and (not variances.any() or (tiny and density.without_dispersion and not clear[-1])):
-            rivals.append(replace(problem, terms=()))
+            rivals.append(problem.without_zero_part())
+        if mixed and (not (distances * layout.may_vanish)[layout.all_roots].max() > 2.5 or (tiny and doubted)):
+            rivals.append(problem.without_terms())
         return rivals
 
     def _is_hopeless(self, smaller: Problem, best: Solution) -> bool:
         """Whether a short climb leaves a contained model so far below `best` that it is not worth fitting."""
-        if not best.converged or _key(smaller) in self._found or len(smaller.fixed) > 1 or not smaller.terms:
+        if not best.converged or _key(smaller) in self._found or not smaller.terms:
             return False
-        likelihood = Likelihood(smaller, self._reml)
+        likelihood = self._method.likelihood(smaller)
         point, inverse = start(likelihood, first_guess(smaller))
-        # Laplace can be out by about a unit for each group, where `best` was integrated exactly.
-        bar = best.loglik - _FAR_BELOW - (best.points > 1) * likelihood.space.n_effects
+        bar = best.loglik - _FAR_BELOW
         if not -math.inf < point.value < bar:
             return False
-        point, _, settled = climb(
-            likelihood, point, inverse, smaller.reach[likelihood.implicit :], (bar - point.value) / 100
-        )
+        reach = smaller.reach[likelihood.implicit :]
+        point, _, settled = climb(with_information(likelihood), point, inverse, reach, (bar - point.value) / 100)
         return settled and point.value < bar
 
-    def _likelihood(self, problem: Problem) -> tuple[Likelihood, bool]:
-        """The likelihood, and whether its quadrature points are still to be chosen."""
-        by_quadrature = problem.allows_quadrature and not problem.density.gaussian and self._points != 1
-        choose = by_quadrature and self._points is None
-        return Likelihood(problem, self._reml, free_fixed=by_quadrature), choose
-
-    def _restarted(self, likelihood: Likelihood, guess: Floats, choose: bool, best: Solution) -> Solution:
+    def _restarted(self, likelihood: Likelihood, guess: Floats, best: Solution) -> Solution:
         """The better of `best` and the maximum above `guess`, which is followed to the top only if it promises more."""
-        if choose:
-            likelihood.use_points(min(likelihood.points, 15))
         point, inverse = start(likelihood, guess)
-        point, inverse, _ = climb(likelihood, point, inverse, best.problem.reach[likelihood.implicit :], 1e-3)
+        reach = best.problem.reach[likelihood.implicit :]
+        point, inverse, _ = climb(with_information(likelihood), point, inverse, reach, 3e-3, 40)
         if best.converged and point.value < best.loglik + _WORTHWHILE:
             return best
-        other = self._maximise(likelihood, point, inverse, choose)
+        other = maximise(likelihood, self._method, point, inverse)
         if best.converged == other.converged:
             return _better(best, other)
         # A search that failed higher up has run into one of Laplace's spikes, which are no maxima.
         return best if best.converged else other
 
-    def _maximise(self, likelihood: Likelihood, point: Point, inverse: Floats, choose: bool) -> Solution:
-        problem = likelihood.space.problem
-        if (self._points or 1) > 1 and problem.allows_quadrature and not problem.density.gaussian:
-            likelihood.use_points(self._points or 1)
-            point = Point(point.x, *likelihood(point.x))
-        return maximise(likelihood, point, inverse, choose)
-
-    def _beyond(self, problem: Problem, rival: Solution) -> Solution:
+    def _beyond(self, problem: Problem, rival: Solution, best: Solution) -> Solution:
         """The rival as a point on this problem's boundary, or the maximum uphill of that."""
-        boundary = _embedded(problem, rival)
+        boundary = _embedded(problem, rival, best)
         if len(rival.problem.fixed) < len(problem.fixed):
             return boundary  # infinitely far out, where no slope is left to follow
-        likelihood, choose = self._likelihood(problem)
-        likelihood.space.beta[:] = boundary.parameters[: problem.n_fixed]
-        free = boundary.parameters[likelihood.implicit :]
-        inverse = usable_inverse(boundary)[likelihood.implicit :, likelihood.implicit :]
-        if choose and rival.points > 1:
-            likelihood.use_points(rival.points)
-        point = Point(free, *likelihood(free))
-        return _better(boundary, self._maximise(likelihood, point, inverse, choose))
+        if best.converged and not best.parameters[boundary.parameters == 0].any():
+            return best
+        return _better(boundary, _continued(boundary, self._method, 0.0))
 
 
-def has_no_extra_zeros(solution: Solution) -> bool:
-    """Whether a zero-inflated fit is that of the model without inflation."""
-    problem = solution.problem
-    if len(problem.fixed) == 1 or not len(solution.unidentified):
-        return False
-    return bool((solution.parameters[len(problem.fixed[0]) : problem.n_fixed] @ problem.fixed[1]).max() < -30.0)
-
-
-def _key(problem: Problem) -> tuple[Density, bool]:
-    return problem.density, bool(problem.terms)
+def _key(problem: Problem) -> tuple[Family, bool]:
+    return problem.family, bool(problem.terms)
 
 
 def _better(first: Solution, second: Solution) -> Solution:
@@ -152,28 +149,111 @@ def _better(first: Solution, second: Solution) -> Solution:
     return second if second.loglik > first.loglik + _WORTHWHILE + handicap or math.isnan(first.loglik) else first
 
 
-def _can_lose_inflation(problem: Problem) -> bool:
+def _off_boundaries(problem: Problem, parameters: Floats, least: float) -> Floats:
+    return np.where(problem.layout.may_vanish & (np.abs(parameters) < least), least, parameters)
+
+
+def _start_from(solution: Solution, likelihood: Likelihood, least: float = 0.2) -> tuple[Point, Floats]:
+    """For another likelihood of the same problem."""
+    problem, implicit = solution.problem, likelihood.implicit
+    parameters, inverse = _off_boundaries(problem, solution.parameters, least), solution.usable_inverse
+    largest = np.abs(parameters[problem.layout.all_roots]).max(initial=0.0)
+    if solution.integration == "laplace" and (largest > 4.0 or not solution.converged):
+        # With tiny groups Laplace can race to a huge SD that no better integral would choose.
+        parameters, inverse = first_guess(problem), np.eye(len(parameters)) / len(problem.outcome) ** 0.5
+    likelihood.parameters[:] = parameters
+    return likelihood(parameters[implicit:], 1e-4, True), np.nan_to_num(inverse)[implicit:, implicit:]
+
+
+def _continued(solution: Solution, method: Method, least: float = 0.2) -> Solution:
+    likelihood = method.likelihood(solution.problem)
+    return maximise(likelihood, method, *_start_from(solution, likelihood, least))
+
+
+def _corrected(laplace: Solution) -> Solution:
+    """By expectation propagation if some factor's groups are sparse and a step of it moves their SD."""
+    problem, method = laplace.problem, replace(laplace.method, corrected=True)
+    roots = problem.layout.all_roots
+    if laplace.converged:
+        found = laplace.evaluated()
+        assert isinstance(found, Laplace)
+        if not found.sampling_variance() > _SPARSE:
+            return laplace
+    likelihood = method.likelihood(problem)
+    point, inverse = _start_from(laplace, likelihood, 0.0)
+    if laplace.converged and math.isfinite(point.value) and (point.x == laplace.parameters).all():
+        step, errors = np.abs(laplace.covariance @ point.gradient), np.sqrt(np.abs(laplace.covariance.diagonal()))
+        if not ((step > _BIAS * np.abs(point.x)) & (step > _BIAS_IN_ERRORS * errors))[roots].any():
+            return laplace
+    corrected = maximise(likelihood, method, point, inverse)
+    return corrected if corrected.converged else laplace
+
+
+def has_no_extra_zeros(solution: Solution) -> bool:
+    """Whether a zero-inflated fit is that of the model without inflation."""
+    problem = solution.problem
+    if not problem.family.without_zero_part() or not len(solution.flat):
+        return False
+    return bool((solution.parameters[problem.layout.fixed[ZERO]] @ problem.fixed[ZERO]).max() < -30.0)
+
+
+def _can_lose_zero_part(problem: Problem) -> bool:
     """Whether there is a zero part that can be lowered in every row at once, which takes an intercept."""
-    return len(problem.fixed) == 2 and float(np.sum(constant_predictor(problem.fixed[1], 1.0) ** 2)) > 1 - 1e-8
+    if not problem.family.without_zero_part():
+        return False
+    columns = problem.fixed[ZERO]
+    return bool(np.ptp(np.linalg.solve(columns @ columns.T, columns.sum(axis=1)) @ columns) < 1e-6 < abs(columns.sum()))
 
 
-def _inflation_is_clear(solution: Solution) -> bool:
-    zero_part = slice(len(solution.problem.fixed[0]), solution.problem.n_fixed)
-    precise = solution.covariance.diagonal()[zero_part].max(initial=0.0) < 0.3**2
-    return bool(solution.converged and precise and not len(solution.unidentified))
+def _zero_part_is_clear(solution: Solution) -> bool:
+    if not solution.problem.family.without_zero_part():
+        return True
+    errors = np.sqrt(np.abs(solution.covariance.diagonal()[solution.problem.layout.fixed[ZERO]]))
+    return bool(solution.converged and errors.max(initial=0.0) < 0.45 and not len(solution.flat))
 
 
-def _embedded(problem: Problem, smaller: Solution) -> Solution:
-    """The same fit in the parameters of a problem that contains it. Mean-part terms come first in both."""
-    names = {name: index for index, name in enumerate(problem.parameter_names)}
-    into = np.eye(len(names))[[names[name] for name in smaller.problem.parameter_names]]
-    parameters, unidentified = smaller.parameters @ into, smaller.unidentified @ into
+def _embedded(problem: Problem, smaller: Solution, like: Solution) -> Solution:
+    """The same fit in the parameters of a problem that contains it."""
+    layout, names = problem.layout, {name: index for index, name in enumerate(problem.layout.names)}
+    into = np.eye(layout.size)[[names[name] for name in smaller.problem.layout.names]]
+    parameters, flat = smaller.parameters @ into, smaller.flat @ into
     if len(smaller.problem.fixed) < len(problem.fixed):
-        zero_part = slice(len(problem.fixed[0]), problem.n_fixed)
-        parameters[zero_part] = constant_predictor(problem.fixed[1], NO_EXTRA_ZEROS)
-        unidentified = np.vstack([unidentified, np.eye(len(names))[zero_part]])
-    covariance = into.T @ smaller.covariance @ into
-    modes = smaller.modes if len(smaller.problem.terms) == len(problem.terms) else None
+        columns = problem.fixed[ZERO]
+        parameters[layout.fixed[ZERO]] = np.linalg.solve(columns @ columns.T, NO_EXTRA_ZEROS * columns.sum(axis=1))
+        flat = np.vstack([flat, np.eye(layout.size)[layout.fixed[ZERO]]])
+    found = smaller if smaller.problem.terms else like
     return replace(
-        smaller, modes=modes, problem=problem, parameters=parameters, covariance=covariance, unidentified=unidentified
+        found,
+        problem=problem,
+        parameters=parameters,
+        covariance=into.T @ smaller.covariance @ into,
+        flat=flat,
+        loglik=smaller.loglik,
+        converged=True,
+        likelihood=None,
+    )
+
+
+def refit(solution: Solution, outcome: Floats) -> tuple[Floats, float] | None:
+    """Parameters and log-likelihood for another outcome, from this solution; None where this quick way cannot vouch."""
+    problem = replace(solution.problem, outcome=outcome)
+    problem.__dict__.update(layout=solution.problem.layout, reach=solution.problem.reach)
+    likelihood = solution.method.likelihood(problem)
+    reach, vanishing = problem.reach[likelihood.implicit :], problem.layout.may_vanish[likelihood.implicit :]
+    guess = np.where(problem.layout.may_vanish, np.maximum(np.abs(solution.parameters), 0.3), solution.parameters)
+    if likelihood.method == "propagation" or (likelihood.integrated and not likelihood.implicit):
+        point, inverse = likelihood(guess, ROUGH), solution.usable_inverse
+    else:
+        point, inverse = start(likelihood, guess, near=True)
+    point, inverse, converged = climb(with_information(likelihood), point, inverse, reach, 1e-3, most_steps=60)
+    if not (converged and math.isfinite(point.value)) or (inverse.diagonal() * reach**2).max(initial=0) > 400:
+        return None
+    # Near zero the likelihood is a parabola about zero, so a slope that leads outwards shows a saddle.
+    step = inverse @ point.gradient
+    near_zero = vanishing & (point.x**2 < 0.04 * inverse.diagonal())
+    if (near_zero & (point.gradient * inverse.diagonal() * point.x > 0.2 * point.x**2)).any():
+        return None
+    x = snapped(point.x + step, 10 * inverse, vanishing)
+    return np.concatenate([likelihood.parameters[: likelihood.implicit], x]), point.value + 0.5 * float(
+        step @ point.gradient
     )

@@ -1,125 +1,163 @@
-"""Starting values and a starting Hessian, from the joint mode of fixed and random effects."""
+"""Where a search starts, and an estimate of the inverse Hessian there."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from herdstat.engine.likelihood import Likelihood
-from herdstat.engine.optimiser import Point, Spectrum
+from herdstat.engine.laplace import Laplace
+from herdstat.engine.likelihood import Likelihood, Regression
+from herdstat.engine.linear import LinearMixed
+from herdstat.engine.maximise import with_information
+from herdstat.engine.optimiser import ROUGH, Point, Spectrum, climb
 from herdstat.engine.problem import Problem
-from herdstat.families import derivatives
+from herdstat.families.table import DISPERSION, MEAN
 from herdstat.runtime.arrays import Floats
 
 _RIDGE = 0.25
 _LOOSE = 0.05
-_USUAL_DISPERSION = 0.5
 _MANY_COLUMNS = 15
 _RESCALINGS = 3
 _WORTH_RESCALING = 2.0  # roughly the log-likelihood to be gained
+_SAMPLED_ROWS, _SAMPLED_GROUPS = 4000, 100
 
 
 def constant_predictor(columns: Floats, level: float) -> Floats:
     """The coefficients of orthonormal `columns` that come nearest to `level` in every row."""
-    return level * columns.sum(axis=1) / columns.shape[1]
+    return level / columns.shape[1] * np.add.reduce(columns, axis=1)
 
 
-def first_guess(problem: Problem, share_of_zeros: float = 0.5) -> Floats:
-    """`share_of_zeros` is how many of the zeros a zero-inflated model starts by calling extra."""
-    outcome, density = problem.outcome, problem.density
-    total, n_rows = float(outcome.sum()), len(outcome)
-    extra = 0.0
-    if len(problem.fixed) == 2:
-        extra = share_of_zeros * max(1, n_rows - int(np.count_nonzero(outcome))) / (n_rows + 1)
-    if density.gaussian:
-        level = 0.0
-    elif density.code == derivatives.BINOMIAL:
-        trials = n_rows if problem.trials is None else problem.trials.sum()
-        level = math.log((total + 0.5) / (trials - total + 0.5))
-    else:
-        level = math.log((total + 0.5) / n_rows / (1 - extra))
-    levels = [level] + ([math.log(extra / (1 - extra))] if extra else [])
-    fixed = [
-        constant_predictor(columns, level - (0.0 if offset is None else offset.mean()))
-        for columns, level, offset in zip(problem.fixed, levels, problem.offsets, strict=True)
-    ]
-    roots = [0.6 * (row == column) for kind, _, row, column in problem.parameter_names if kind == "root"]
-    dispersion = [density.parameter(_first_dispersion(problem, math.exp(level)))] if density.dispersed else []
-    return np.concatenate([*fixed, roots, dispersion])
+def first_guess(problem: Problem, levels: dict[int, float] | None = None) -> Floats:
+    """With the same value of each variable in all rows: `levels`, or those that the family suggests."""
+    trials, layout = 1.0 if problem.trials is None else problem.trials, problem.layout
+    levels = levels or problem.family.start(problem.outcome, trials, problem.weights)
+    guess = np.zeros(layout.size)
+    for predictor, columns in problem.fixed.items():
+        level = math.log(levels[predictor]) if predictor == DISPERSION else levels[predictor]
+        offset = float(problem.offsets[predictor].mean()) if predictor in problem.offsets else 0.0
+        guess[layout.fixed[predictor]] = constant_predictor(columns, level - offset)
+    if problem.thresholds:
+        weights = problem.thresholds[0]
+        guess[layout.fixed[MEAN]] = np.linalg.pinv(weights) @ np.linspace(-1.5, 1.5, len(weights) + 2)[1:-1]
+    guess[layout.all_roots] = 0.6 * layout.may_vanish[layout.all_roots]
+    guess[list(layout.correlations.values())] = -1.0
+    for place, parameter in layout.shapes.items():
+        guess[place] = parameter.free(levels[parameter.variable])
+    return guess
 
 
-def _first_dispersion(problem: Problem, mean: float) -> float:
-    """Near the φ of one negative binomial with as many zeros, less what predictors and groups may explain."""
-    code, zeros = problem.density.code, 1 - np.count_nonzero(problem.outcome) / len(problem.outcome)
-    if code not in (derivatives.NEGBIN, derivatives.NEGBIN1) or not 0 < zeros < 1:
-        return _USUAL_DISPERSION
-    dispersion = 10.0
-    for _ in range(5):
-        dispersion = math.log1p(dispersion * mean) / -math.log(zeros)
-    return max(min(dispersion - 2, 20.0) * (mean if code == derivatives.NEGBIN1 else 1.0), _USUAL_DISPERSION)
-
-
-def start(likelihood: Likelihood, guess: Floats) -> tuple[Point, Floats]:
-    """A point near `guess` from which to climb, and an estimate of the inverse Hessian there."""
-    space, mode, implicit = likelihood.space, likelihood.mode, likelihood.implicit
-    n_fixed, guess = space.n_fixed, guess.copy()
-    information = np.eye(n_fixed) * len(space.problem.outcome) / 10
+def start(likelihood: Likelihood, guess: Floats, near: bool = False) -> tuple[Point, Floats]:
+    """A point from which to climb. `near` says that `guess` is the estimate from data like these."""
     likelihood.forget()
-    space.beta[:] = guess[:n_fixed]
-    likelihood.place(guess[implicit:])
-    if implicit < n_fixed or not space.problem.density.gaussian:
-        mode.ridge = 0.0 if space.problem.density.gaussian else _RIDGE
-        if n_fixed > _MANY_COLUMNS and space.n_effects:
-            mode.find(0, 4 * _LOOSE)  # a joint step costs the square of the columns, and this spares some
-        if mode.find(n_fixed, _LOOSE):
-            guess[:n_fixed] = space.beta + mode.step[space.n_effects :]
-            information = mode.fixed_information(n_fixed)
+    problem = likelihood.problem
+    if problem.terms and not near and (likelihood.method == "quadrature" or problem.thresholds):
+        guess = _without_effects(problem, guess)
+    if isinstance(likelihood, Laplace | LinearMixed) and likelihood.method != "propagation":
+        return _by_joint_mode(likelihood, guess.copy())
+    return likelihood(guess, ROUGH, True), np.eye(len(guess)) / math.sqrt(len(problem.outcome))
+
+
+def _without_effects(problem: Problem, guess: Floats) -> Floats:
+    """With coefficients and dispersion from a few steps of the model without random effects."""
+    regression = Regression(problem.without_terms())
+    kept = np.ones(len(guess), bool)
+    kept[problem.layout.n_fixed : len(guess) - len(problem.layout.shapes)] = False
+    objective, guess, reach = with_information(regression), guess.copy(), problem.reach[kept]
+    point = climb(objective, objective(guess[kept], ROUGH), np.eye(len(reach)), reach, 0.01 * len(problem.outcome), 4)[
+        0
+    ]
+    guess[kept] = point.x
+    return np.where(problem.layout.may_vanish, np.maximum(np.abs(guess), 0.3), guess)
+
+
+def sample_of_groups(problem: Problem) -> Problem | None:
+    """A twelfth or so of a large quadrature problem's groups, whose estimates leave few steps to take on all."""
+    outer = problem.quadrature_terms[-1]
+    stride = min(len(problem.outcome) // _SAMPLED_ROWS, outer.n_levels // _SAMPLED_GROUPS, 30)
+    if stride < 5:
+        return None
+    stride = math.ceil(stride / 2) | 1 if stride > 14 else stride | 1  # odd, as arms often alternate
+    sample = problem.take(np.flatnonzero((np.arange(outer.n_levels) % stride == 0)[outer.levels]))
+    if problem.thresholds:
+        weights, counts = problem.thresholds
+        sample = replace(sample, thresholds=(weights, counts * len(sample.outcome) / len(problem.outcome)))
+    return sample if len(sample.outcome) and np.ptp(sample.outcome) else None
+
+
+def _by_joint_mode(likelihood: Laplace | LinearMixed, guess: Floats) -> tuple[Point, Floats]:
+    """From the joint mode of the coefficients and the effects, with each variance rescaled to suit it."""
+    problem, layout, implicit = likelihood.problem, likelihood.layout, likelihood.implicit
+    size, information = layout.n_location, np.eye(layout.n_location) * len(problem.outcome) / 10
+    if isinstance(likelihood, Laplace):
+        likelihood.parameters[:] = guess
+        likelihood.place(guess[implicit:])
+        likelihood.ridge = _RIDGE
+        if size > _MANY_COLUMNS and problem.terms:
+            likelihood.find_mode(0, 4 * _LOOSE)  # a joint step costs the square of the columns, and this spares some
+        if likelihood.find_mode(size, math.inf if problem.thresholds else _LOOSE):
+            information = likelihood.fixed_information(size)
+            guess[:size] = (
+                guess[:size] if problem.thresholds else likelihood.beta + likelihood.step[len(likelihood.u) :]
+            )
         else:
-            space.u[:], space.beta[:] = 0.0, guess[:n_fixed]
-        mode.ridge = 0.0
-    point = Point(guess[implicit:], *likelihood(guess[implicit:], _LOOSE))
+            likelihood.forget()
+        likelihood.ridge, likelihood.parameters[:] = 0.0, guess
+    point = likelihood(guess[implicit:], _LOOSE)
     learnt = _learnt(likelihood)
     for _ in range(_RESCALINGS):
         if (rescaled := _rescaled(likelihood, point, learnt)) is None:
             break
         point, learnt = rescaled, _learnt(likelihood)
-    inverse = np.diag([0.0] * n_fixed + [1 / value for value in _variance_information(likelihood, learnt)])
-    if implicit < n_fixed:
-        inverse[:n_fixed, :n_fixed] = 1 / information if n_fixed == 1 else Spectrum.of(information).positive_inverse()
+    inverse = np.diag([0.0] * size + [1 / value for value in _variance_information(likelihood, point, learnt)])
+    if implicit < size:
+        inverse[:size, :size] = Spectrum.of(information).positive_inverse()
     return point, inverse[implicit:, implicit:]
 
 
-def _learnt(likelihood: Likelihood) -> Floats:
-    """By effect, the share of its prior variance that the data remove."""
-    space = likelihood.space
-    return np.maximum(1.0 - likelihood.inverse[space.pattern.start[: space.n_effects]], 0.0)
+def _learnt(likelihood: Laplace | LinearMixed) -> list[tuple[float, float, float]]:
+    """By slot: the sum of the shares of their prior variance that the data take from its effects, of their squares, and
+    |u|².
+    """
+    u, left = likelihood.u, likelihood.inverse[likelihood.structure.diagonal]
+    shares = np.maximum(1.0 - left + (u * u if isinstance(likelihood, LinearMixed) else 0.0), 0.0)
+    pieces = ((shares[slot.effects], u[slot.effects]) for slot in likelihood.structure.slots)
+    return [(float(np.add.reduce(share)), float(share @ share), float(own @ own)) for share, own in pieces]
 
 
-def _rescaled(likelihood: Likelihood, point: Point, learnt: Floats) -> Point | None:
-    """A higher point by the fixed-point step σ² ← Σb² / Σ learnt, which is good from afar, where Newton's is not."""
-    space = likelihood.space
-    n_slots, first = len(space.model.effect), space.n_fixed - likelihood.implicit
-    if not n_slots or likelihood.points > 1 or not math.isfinite(point.value):
+def _rescaled(
+    likelihood: Laplace | LinearMixed, point: Point, learnt: list[tuple[float, float, float]]
+) -> Point | None:
+    """A higher point by the fixed-point step σ² ← Σb² / Σ shares, which is good from afar, where Newton's is not."""
+    if not math.isfinite(point.value):
         return None
-    totals = np.bincount(space.slot_of, learnt) + 1e-3
-    factors = np.minimum(np.maximum(np.sqrt(np.bincount(space.slot_of, space.u**2) / totals), 0.4), 20.0)
-    if totals @ np.log(factors) ** 2 < _WORTH_RESCALING:
+    factors = [min(max(math.sqrt(squares / (total + 1e-3)), 0.4), 20.0) for total, _, squares in learnt]
+    gain = sum(each[0] * math.log(factor) ** 2 for each, factor in zip(learnt, factors, strict=True))
+    x, first = point.x.copy(), likelihood.layout.n_fixed - likelihood.implicit
+    if isinstance(likelihood, LinearMixed) and not likelihood.layout.correlations:
+        left = max(1.0, likelihood.n_rows - likelihood.integrated - sum(each[0] for each in learnt))
+        shrink = math.log(max((likelihood.squares - sum(each[2] for each in learnt)) / left, 1e-6))
+        x[-1], gain = x[-1] + shrink, gain + 4 * left * shrink**2 + 20 * gain
+    if gain < _WORTH_RESCALING:
         return None
-    x = point.x.copy()
-    x[first : first + len(space.root_cells)] *= factors[space.root_cells % n_slots]
-    space.u /= factors[space.slot_of]
-    moved = Point(x, *likelihood(x, _LOOSE))
+    x[first : first + len(likelihood.structure.cells)] *= [factors[c] for _, c in likelihood.structure.cells]
+    if isinstance(likelihood, Laplace):
+        for slot, factor in zip(likelihood.structure.slots, factors, strict=True):
+            likelihood.u[slot.effects] /= factor
+    moved = likelihood(x, _LOOSE)
     return moved if moved.value > point.value else None
 
 
-def _variance_information(likelihood: Likelihood, learnt: Floats) -> list[float]:
-    """A diagonal for the covariance roots and the dispersion, as if the design were balanced and Gaussian."""
-    space = likelihood.space
-    sizes = np.sqrt(np.bincount(space.slot_of, learnt**2)).tolist()
-    roots, diagonal = space.model.root.diagonal().tolist(), []
-    for row, column in (divmod(cell, len(roots)) for cell in space.root_cells.tolist()):
-        diagonal.append(1.0 + (1 + (row == column)) * sizes[row] * sizes[column] / max(roots[row] ** 2, 1e-4))
-    if space.problem.density.gaussian:
-        diagonal.append(2.0 * max(1.0, len(space.problem.outcome) - learnt.sum()))
-    elif space.problem.density.dispersed:
-        diagonal.append(1.0 + 0.8 * np.count_nonzero(space.problem.outcome))
-    return diagonal
+def _variance_information(
+    likelihood: Laplace | LinearMixed, point: Point, learnt: list[tuple[float, float, float]]
+) -> list[float]:
+    """A diagonal for all but the predictors' coefficients, as if the design were balanced and Gaussian."""
+    problem, layout, cells = likelihood.problem, likelihood.layout, likelihood.structure.cells
+    entries = point.x[layout.n_fixed - likelihood.implicit :].tolist()
+    sds = {k: entry for (k, c), entry in zip(cells, entries, strict=False) if k == c}
+    roots = [1.0 + (1 + (k == c)) * math.sqrt(learnt[k][1] * learnt[c][1]) / max(sds[k] ** 2, 1e-4) for k, c in cells]
+    correlations = [1.0 + learnt[likelihood.structure.term_slots[term][0]][1] / 4 for term in layout.correlations]
+    n_rows = len(problem.outcome) if problem.weights is None else float(problem.weights.sum())
+    by_log = 1.0 + 0.5 * max(0.0, n_rows - sum(each[0] for each in learnt))
+    by_sinh = 1.0 + 0.8 * np.count_nonzero(problem.outcome) * n_rows / len(problem.outcome)
+    shapes = [by_sinh if parameter.vanishes else by_log for parameter in layout.shapes.values()]
+    return [by_log / 2] * (layout.n_fixed - layout.n_location) + roots + correlations + shapes

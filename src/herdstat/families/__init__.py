@@ -1,1 +1,1 @@
-"""The distributions: their log densities for the engine, and their moments and samplers for results."""
+"""The distributions of outcomes. Each family is one file, and `catalogue` names them."""

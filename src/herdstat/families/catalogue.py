@@ -1,54 +1,87 @@
-"""The families that users name.
+"""The families that users name."""
 
-With a zero part, an outcome is zero with probability π and otherwise comes from `distribution`.
-"""
+import numpy as np
 
-from dataclasses import dataclass
-from typing import Literal
+from herdstat.errors import HerdstatError, require_choice
+from herdstat.families.betabinomial import BetaBinomial
+from herdstat.families.binomial import Binomial
+from herdstat.families.compois import ConwayMaxwellPoisson
+from herdstat.families.family import Family
+from herdstat.families.gamma import Gamma
+from herdstat.families.gaussian import Gaussian
+from herdstat.families.hurdle import HurdleNegativeBinomial, HurdlePoisson
+from herdstat.families.inflated import InflatedNegativeBinomial, InflatedPoisson
+from herdstat.families.lognormal import LogNormal
+from herdstat.families.negbin import NegativeBinomial
+from herdstat.families.negbin1 import LinearNegativeBinomial
+from herdstat.families.ordinal import Ordinal
+from herdstat.families.poisson import Poisson
+from herdstat.families.tweedie import Tweedie
+from herdstat.runtime.arrays import Floats
 
-from herdstat.errors import require_choice
-from herdstat.families import densities
-from herdstat.families.densities import Density
-from herdstat.families.distributions import Binomial, Counts, Distribution, Gaussian, Truncated
-
-
-@dataclass(frozen=True)
-class Family:
-    name: str
-    title: str
-    density: Density
-    """For a hurdle, that of the counts above zero."""
-    distribution: Distribution
-    zeros: Literal["inflated", "hurdle"] | None = None
-    dispersion_name: Literal["theta", "phi", "residual SD"] | None = None
-
-    @property
-    def is_count(self) -> bool:
-        return self.name not in ("gaussian", "binomial")
-
-    def reported_dispersion(self, dispersion: float) -> float | None:
-        """θ, φ or the residual SD, from the engine's dispersion."""
-        if self.dispersion_name == "theta":
-            return 1 / dispersion if dispersion else float("inf")
-        return {"phi": dispersion, "residual SD": dispersion**0.5, None: None}[self.dispersion_name]
-
-
-FAMILIES = {
+FAMILIES: dict[str, Family] = {
     family.name: family
     for family in (
-        Family("gaussian", "Gaussian", densities.GAUSSIAN, Gaussian(), None, "residual SD"),
-        Family("binomial", "binomial", densities.BINOMIAL, Binomial()),
-        Family("poisson", "Poisson", densities.POISSON, Counts(2)),
-        Family("negbin", "negative binomial", densities.NEGBIN, Counts(2), None, "theta"),
-        Family("negbin1", "linear-variance negative binomial", densities.NEGBIN1, Counts(1), None, "phi"),
-        Family("zip", "zero-inflated Poisson", densities.INFLATED_POISSON, Counts(2), "inflated"),
-        Family("zinb", "zero-inflated negative binomial", densities.INFLATED_NEGBIN, Counts(2), "inflated", "theta"),
-        Family("hurdle-poisson", "hurdle Poisson", densities.TRUNCATED_POISSON, Truncated(), "hurdle"),
-        Family("hurdle-negbin", "hurdle negative binomial", densities.TRUNCATED_NEGBIN, Truncated(), "hurdle", "theta"),
+        Gaussian(),
+        LogNormal(),
+        Gamma(),
+        Tweedie(),
+        Binomial(),
+        BetaBinomial(),
+        Ordinal(),
+        Poisson(),
+        NegativeBinomial(),
+        LinearNegativeBinomial(),
+        ConwayMaxwellPoisson(),
+        InflatedPoisson(),
+        InflatedNegativeBinomial(),
+        HurdlePoisson(),
+        HurdleNegativeBinomial(),
     )
 }
 
+_NAMES_ELSEWHERE = {
+    "negbin": ("nbinom2", "nbinom", "nb", "nb2", "negativebinomial", "negative.binomial", "negative binomial"),
+    "negbin1": ("nbinom1", "nb1"),
+    "hurdle-negbin": ("truncated_nbinom2", "hurdle", "hurdle_negbinomial"),
+    "hurdle-poisson": ("truncated_poisson",),
+    "zinb": ("zero_inflated_negbinomial", "zeroinfl"),
+    "zip": ("zero_inflated_poisson",),
+    "gaussian": ("normal", "linear"),
+    "binomial": ("logistic", "logit", "bernoulli"),
+    "betabinomial": ("quasibinomial",),
+    "ordinal": ("cumulative", "clm", "clmm", "polr"),
+    "compois": ("cmp", "genpois"),
+}
+
+
+COUNT_MODELS = ("poisson", "negbin", "zip", "zinb", "hurdle-poisson", "hurdle-negbin")
+"""Those of Chipeta et al. (2014), each after the ones that it contains."""
+USUAL = "negbin"
+_AMOUNTS = ("gaussian", "lognormal", "gamma")
+_LARGE_COUNT = 20  # from here a count's probability and an amount's density are on one scale
+
+
+def suited_to(values: Floats | None, has_trials: bool, is_exposed: bool) -> tuple[str, ...]:
+    """The families whose likelihoods can be compared on this outcome. `values` is None for one that is yes or no.
+
+    `is_exposed` says that there is an offset or a multiplier, which take a log link.
+    """
+    if has_trials or values is None:
+        return ("binomial", "betabinomial") if has_trials else ("binomial",)
+    least, amounts = values.min(), _AMOUNTS[is_exposed:]
+    if least < 0:
+        return ("gaussian",)
+    if (np.rint(values) == values).all():
+        return COUNT_MODELS + (amounts if least >= _LARGE_COUNT and not is_exposed else ())
+    return amounts if least > 0 else ("tweedie",)
+
 
 def family_named(name: str) -> Family:
+    for ours, theirs in _NAMES_ELSEWHERE.items():
+        if isinstance(name, str) and name.casefold() in theirs:
+            raise HerdstatError(
+                f"family cannot be {name!r}. Did you mean '{ours}'? Choose from: {', '.join(FAMILIES)}."
+            )
     require_choice("family", name, FAMILIES)
     return FAMILIES[name]

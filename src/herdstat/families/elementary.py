@@ -86,10 +86,12 @@ def logistic(x: float) -> tuple[float, float, float]:
 
 
 @inlined
-def log1p_bend(x: float) -> tuple[float, float, float]:
-    """log(1 + x), 1 / (1 + x) and (log(1 + x) − x / (1 + x)) / x², which tends to ½ as x tends to 0."""
+def log1p_bend(x: float) -> tuple[float, float, float, float]:
+    """log(1 + x), 1 / (1 + x), the bend (log(1 + x) − x / (1 + x)) / x², which tends to ½ at 0, and its derivative."""
     logarithm = log1p(x)
-    inverse = 1.0 / (1.0 + x)
+    over_x, inverse, is_small = 1.0 / x, 1.0 / (1.0 + x), x < 0.005
     series = 1 / 2 - x * (2 / 3 - x * (3 / 4 - x * (4 / 5 - x * (5 / 6 - x * (6 / 7 - x * (7 / 8))))))
-    direct = (logarithm - x * inverse) / (x * x)
-    return logarithm, inverse, series if x < 0.005 else direct
+    slope_series = -2 / 3 + x * (3 / 2 - x * (12 / 5 - x * (10 / 3 - x * (30 / 7))))
+    bend = (logarithm - x * inverse) * over_x * over_x
+    slope = (inverse * inverse - 2.0 * bend) * over_x
+    return logarithm, inverse, series if is_small else bend, slope_series if is_small else slope

@@ -1,23 +1,31 @@
-"""The standard normal distribution, which random effects and Wald intervals share."""
+"""Averages over the normal distribution, which random effects have."""
 
+import math
 from functools import cache
-from statistics import NormalDist
 
 import numpy as np
 
-from herdstat.errors import require_proportion
 from herdstat.runtime.arrays import Floats
 
-
-def normal_quantile(level: float) -> float:
-    """The half-width, in SDs, of an interval with this coverage."""
-    require_proportion("level", level)
-    return NormalDist().inv_cdf((1 + level) / 2)
+_MOST_NODES = 4001
 
 
 @cache
-def normal_rule(points: int, dimensions: int = 1) -> tuple[Floats, Floats]:
-    """Nodes (nodes, dimensions) and weights that average over the standard normal distribution."""
-    line, weights = np.polynomial.hermite_e.hermegauss(points)
-    grid = np.indices((points,) * dimensions).reshape(dimensions, -1).T
-    return np.ascontiguousarray(line[grid]), (weights / weights.sum())[grid].prod(axis=1)
+def gauss_hermite(points: int) -> tuple[Floats, Floats]:
+    """Nodes and weights that average over the standard normal distribution."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(points)
+    return nodes, weights / weights.sum()
+
+
+def averaging_rule(spread: float, growth: float = 0.0) -> tuple[Floats, Floats]:
+    """Nodes z and weights for E f(spread·z), good to about seven digits if f turns no more sharply than a logistic
+    curve.
+
+    If f grows like e^x its average is heaviest `spread` SDs out, and `growth` says how many SDs to add for that.
+    """
+    if spread <= 1.0 and growth <= 2.0:
+        return gauss_hermite(1 if spread == 0 else 3 + math.ceil(14 * spread + 2 * growth))
+    reach = 6.0 + min(growth, 12.0)
+    nodes = np.linspace(-reach, reach, min(_MOST_NODES, 1 + math.ceil(2 * reach * max(spread, 1.0) / 0.9)))
+    weights = np.exp(-0.5 * nodes**2)
+    return nodes, weights / weights.sum()

@@ -4,161 +4,294 @@ Every simulated outcome has new group effects, which are then estimated from it 
 parameters are not estimated again, which errs towards no alarm.
 """
 
+import math
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from herdstat.errors import FitError, require_whole
-from herdstat.model.bootstrap import MOST_DRAWS, in_batches, simulator_of
-from herdstat.model.boundaries import require_converged
-from herdstat.model.core import Core
-from herdstat.model.discrepancies import (
-    DISPERSION,
-    OUTLIERS,
-    SURPRISE,
-    ZERO_SCORE,
-    discrepancies,
-)
-from herdstat.model.estimation import Estimation
-from herdstat.model.frequencies import frequency_table
-from herdstat.model.own_effects import OwnEffects
-from herdstat.model.residuals import quantile_residuals
+from herdstat.families.family import Family
+from herdstat.model.description import DescribedRows
+from herdstat.model.discrepancies import Discrepancies
+from herdstat.model.expectation import expected, mean_of
+from herdstat.model.fitted import Model
 from herdstat.model.rows import fitted_rows
-from herdstat.model.simulation import Simulator
+from herdstat.model.simulation import MOST_DRAWS, ROWS_WORTH_THREADS, Simulator
 from herdstat.results.result import Origin, Result, plain
-from herdstat.runtime.arrays import Floats
+from herdstat.runtime.arrays import Floats, evenly_spaced
+from herdstat.runtime.parallel import parallel_map
 from herdstat.runtime.seeds import generator
 
 LEVEL = 0.05
-_FEWEST = 40  # simulations, with which a two-sided p-value can just fall below the level
+_ANY_ALARM = 0.1
+_FEWEST, _MOST = 40, 400
+_SETTLED = 4  # simulated outcomes as extreme as the data, after which more would not bring an alarm
+_ROWS_PER_BATCH = 40_000
+_MOST_BINS = 24
+_EXACT_UP_TO = 5000  # rows; beyond that, rows with nearly the same predictor are taken together
 
 
 @dataclass(frozen=True)
-class Test:
+class Check:
+    """One check, with a sentence that says what it found and, if it failed, what to try."""
+
     name: str
     observed: float
     expected: float
     p: float
     passed: bool
     verdict: str
+    advice: str = ""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Checks(Result):
+    """Whether data look like data simulated from their fit. `Fit.check` returns this."""
+
     view: ClassVar[str] = "checks.checks"
-    core: Core
-    estimation: Estimation
-    tests: tuple[Test, ...]
+
+    description: DescribedRows
+    """The model that was checked, with its rows."""
+    tests: tuple[Check, ...]
+    """The checks that apply to this model, which are also the rows of `table`."""
     simulations: int
+    """How many outcomes were simulated."""
 
     @property
     def passed(self) -> bool:
+        """Whether no check raised an alarm."""
         return all(test.passed for test in self.tests)
 
     @property
     def table(self) -> pd.DataFrame:
+        """For each check its `name`, the `observed` and `expected` statistic, `p`, `passed`, `verdict` and `advice`."""
         return pd.DataFrame(map(asdict, self.tests))
 
     @property
     def frequencies(self) -> pd.DataFrame:
-        """Observed and expected numbers of rows, by the size of the outcome."""
-        return frequency_table(self.core, self.estimation.sample)
+        """The `observed` and `expected` numbers of rows whose outcome lies `from` one value `to` another."""
+        return frequency_table(self.description)
 
     @property
     def residuals(self) -> pd.DataFrame:
-        """By row, its place among outcomes simulated for it: uniform from 0 to 1 if the model is right."""
-        sample = self.estimation.sample
-        return quantile_residuals(self.core, sample, self.simulations, self.origin.seed or 0, sample.n_rows)
+        """Each row's `fitted` mean, and its place among outcomes simulated for it, which is uniform if the model is
+        right.
+        """
+        return quantile_residuals(self.description, max(self.simulations, 199), self.origin.seed or 0)
 
     def to_dict(self) -> dict[str, Any]:
-        return plain(
-            {
-                "passed": self.passed,
-                "level": LEVEL,
-                "simulations": self.simulations,
-                "tests": self.table,
-                "frequencies": self.frequencies,
-                "notes": self.origin.notes,
-            }
+        """Return the verdict, the tables of checks and frequencies, and the notes in plain JSON types."""
+        found = {"passed": self.passed, "level": LEVEL, "simulations": self.simulations, "tests": self.table}
+        return plain(found | {"frequencies": self.frequencies, "notes": self.origin.notes})
+
+
+def with_row_for_each_animal(described: DescribedRows) -> DescribedRows:
+    estimation = described.estimation.repeated("be checked")
+    return described if estimation is described.estimation else DescribedRows(Model.of(estimation), estimation)
+
+
+def check(described: DescribedRows, origin: Origin, simulations: int | None, seed: int, jobs: int | None) -> Checks:
+    """Unless their number is given, outcomes are simulated only until every check is settled one way or the other."""
+    described.model.require_converged("check its residuals")
+    if simulations is not None:
+        require_whole("simulations", simulations, _FEWEST, MOST_DRAWS)
+    described = with_row_for_each_animal(described)
+    sample, discrepancies = described.estimation.sample, Discrepancies(described.model, described.estimation)
+    observed = discrepancies.of(sample.outcome.values[None])[0]
+    size = max(1, min(_FEWEST // 2, _ROWS_PER_BATCH // sample.n_rows))
+    simulated, done = np.empty((0, len(observed))), 0
+    while done < (simulations or _MOST):
+        wanted = simulations or min(_MOST, max(_FEWEST, done + done // 2))
+        batches = [range(first, min(first + size, wanted)) for first in range(done, wanted, size)]
+        found = parallel_map(
+            partial(_simulated, discrepancies, seed),
+            batches,
+            jobs=jobs,
+            label="Checking",
+            threads=sample.n_rows >= ROWS_WORTH_THREADS,
         )
+        simulated, done = np.concatenate([simulated, *found]), wanted
+        if len(simulated) < _FEWEST // 2:
+            raise FitError("The group effects of most simulated outcomes could not be found, so no check can be made.")
+        trials = [_Trial(name, observed[own], simulated[:, own]) for name, own in discrepancies.checks.items()]
+        # Several checks make several chances of a false alarm, and each p is raised to allow for that.
+        factor = max(1.0, len(trials) * LEVEL / _ANY_ALARM)
+        if all(trial.beyond >= _SETTLED or trial.p * factor < LEVEL / 2 for trial in trials):
+            break
+    tests = tuple(
+        _verdict(described, discrepancies, trial, min(1.0, trial.p * factor), observed, simulated) for trial in trials
+    )
+    failed = done - len(simulated)
+    notes = (f"{failed} of {done} simulations were left out: their effects could not be found.",) if failed else ()
+    return Checks(
+        origin=replace(origin, seed=seed, notes=origin.notes + notes),
+        description=described,
+        tests=tests,
+        simulations=done,
+    )
 
 
-def check(
-    core: Core, estimation: Estimation, origin: Origin, simulations: int | None, seed: int, jobs: int | None
-) -> Checks:
-    require_converged(core, "check its residuals")
-    if simulations is None:
-        simulations = 199 if core.summary.n <= 100_000 else 79
-    require_whole("simulations", simulations, _FEWEST, MOST_DRAWS)
-    model, outcome = simulator_of(estimation), estimation.sample.outcome.values
-    observed = discrepancies(model, outcome, fitted_rows(estimation.sample).predictors(core)[0])
-    answers = in_batches(partial(_simulated_discrepancies, model, seed), simulations, core.summary.n, jobs, "Checking")
-    simulated = np.array([answer for answer in answers if answer is not None])
-    if len(simulated) < _FEWEST:
-        raise FitError("The group effects of most simulated outcomes could not be found, so no check can be made.")
-    tests = [_outlier_test(observed, simulated)]
-    if core.family.is_count or np.max(model.trials) > 1:
-        tests = [_dispersion_test(observed, simulated), _zero_test(core, observed, simulated), *tests]
-    failed = simulations - len(simulated)
-    notes = (f"{failed} of {simulations} simulations were left out: their effects could not be found.",) * (failed > 0)
-    checked = replace(origin, seed=seed, notes=origin.notes + notes)
-    return Checks(origin=checked, core=core, estimation=estimation, tests=tuple(tests), simulations=simulations)
+def _simulated(discrepancies: Discrepancies, seed: int, draws: range) -> Floats:
+    outcomes = np.array([discrepancies.simulator.draw(generator(seed, draw)) for draw in draws])
+    try:
+        return discrepancies.of(outcomes)
+    except FitError:
+        singles = [_simulated(discrepancies, seed, range(draw, draw + 1)) for draw in draws] if len(draws) > 1 else []
+        return np.concatenate([np.empty((0, discrepancies.size)), *singles])
 
 
-def _simulated_discrepancies(model: Simulator, seed: int, draws: range) -> list[Floats | None]:
-    answers: list[Floats | None] = []
-    effects = OwnEffects(model)
-    for draw in draws:
-        outcome = model.draw(generator(seed, draw))
-        try:
-            answers.append(discrepancies(model, outcome, effects.predictors(outcome)))
-        except FitError:
-            answers.append(None)
-    return answers
+class _Trial:
+    """One check's statistics against their simulated values. Of several, the one that stands out most counts."""
+
+    def __init__(self, name: str, observed: Floats, simulated: Floats) -> None:
+        self.name, is_two_sided = name, name in ("dispersion", "zeros")
+        # The weight of outliers is zero in most simulations, so their spread says too little.
+        spreads = np.maximum(simulated.std(axis=0, ddof=1), 1.5 if name == "outliers" else 1e-9)
+        pooled = np.vstack([observed, simulated])
+        scores = (pooled - pooled.mean(axis=0)) / np.maximum(pooled.std(axis=0), 1e-9)
+        scores = np.abs(scores) if name == "changing spread" else scores
+        self.which = int(scores[0].argmax())
+        self.observed, self.typical = float(observed[self.which]), float(np.median(simulated[:, self.which]))
+        own, *others = scores.max(axis=1).tolist()
+        above, below = (int(np.count_nonzero(sign * (np.array(others) - own) >= -1e-9)) for sign in (1, -1))
+        self.is_high = not is_two_sided or above < below
+        self.beyond = above if self.is_high else below
+        self.p = (1 + self.beyond) / (1 + len(others))
+        if not self.beyond:  # far beyond them all, a bound that holds for any distribution with one peak says more
+            distance = abs(self.observed - simulated[:, self.which].mean()) / spreads[self.which]
+            self.p = min(self.p, len(observed) * 4 / (9 * (1 + (distance / 1.5) ** 2)))
+        self.p *= 1 + is_two_sided
 
 
-def _upper_p(observed: float, simulated: Floats) -> float:
-    return float(1 + np.count_nonzero(simulated >= observed - 1e-9)) / (1 + len(simulated))
-
-
-def _two_sided(observed: Floats, simulated: Floats, which: int) -> tuple[float, bool]:
-    """The p-value, and whether the data lie on the high side."""
-    high, low = _upper_p(observed[which], simulated[:, which]), _upper_p(-observed[which], -simulated[:, which])
-    return min(1.0, 2 * min(high, low)), high < low
-
-
-def _dispersion_test(observed: Floats, simulated: Floats) -> Test:
-    p, high = _two_sided(observed, simulated, DISPERSION)
-    typical = float(np.median(simulated[:, DISPERSION]))
-    ratio = f"{observed[DISPERSION] / max(typical, 1e-12):,.2f} times the variance that the model expects"
-    if p >= LEVEL:
-        verdict = f"The spread is as the model expects: {ratio.removesuffix(' that the model expects')}."
-    elif high:
-        verdict = f"Overdispersed: the data have {ratio}, so the intervals are too narrow."
+def _verdict(
+    described: DescribedRows, discrepancies: Discrepancies, trial: _Trial, p: float, observed: Floats, simulated: Floats
+) -> Check:
+    model, name, passed = described.model, trial.name, p >= LEVEL
+    values, subject = (trial.observed, trial.typical), discrepancies.subjects[name][trial.which]
+    if name == "dispersion":
+        ratio = f"{trial.observed / max(trial.typical, 1e-12):,.2f} times the variance that the model expects"
+        good = f"The spread is as the model expects: {ratio.removesuffix(' that the model expects')}."
+        bad = (
+            f"Overdispersed: the data have {ratio}."
+            if trial.is_high
+            else f"Underdispersed: the data have only {ratio}."
+        )
+        advice = _other_family(described, "wide" if trial.is_high else "narrow")
+    elif name == "zeros":
+        values = described.zeros or values
+        counted = f"{values[0]:,} seen, {values[1]:,.1f} expected"
+        good = f"The number of zeros is as the model expects: {counted}."
+        bad = f"{'More' if trial.is_high else 'Fewer'} zeros than the model can explain: {counted}."
+        advice = _other_family(described, "zeros" if trial.is_high else "")
+    elif name == "outliers":
+        values = float(observed[-1]), float(simulated[:, -1].mean())
+        counted = f"{values[0]:,.0f} with a chance under 1 in 1,000, where {values[1]:,.1f} are expected"
+        good, bad = (
+            f"No more outliers than the model expects: {counted}.",
+            f"Some values are more extreme than the model allows: {counted}.",
+        )
+        advice = "Mend any other misfit first, since it can cause this. If they remain, look for slips in the data."
+    elif name == "zeros by group":
+        good, bad = (
+            f"The zeros are spread over the levels of {subject} as the model expects.",
+            f"The share of zeros differs between the levels of {subject} more than the model allows.",
+        )
+        is_missing = model.family.zero_name and model.specification.zero
+        advice = f"Add (1|{subject}) to zero, or leave zero out." if is_missing else _other_family(described, "zeros")
+    elif name == "serial correlation":
+        time, group = discrepancies.series_names
+        good, bad = (
+            f"Rows of one {group} that are close in {time} are no more alike than the model expects.",
+            f"Rows of one {group} that are close in {time} are more alike than the model allows.",
+        )
+        advice = f"Add {subject} to the formula." if subject else f"Try a random slope for {time} as well."
+    elif name == "changing spread":
+        good, bad = (
+            "The spread changes with the mean and the predictors as the model expects.",
+            f"The spread changes with {subject or 'the mean'} in a way that the model does not allow.",
+        )
+        can_model = subject and model.family.dispersion
+        advice = (
+            f'Try dispersion="~ {discrepancies.written[subject]}".'
+            if can_model
+            else _other_family(described, "" if subject else "spread")
+        )
     else:
-        verdict = f"Underdispersed: the data have only {ratio}, so the intervals are too wide."
-    return Test("dispersion", float(observed[DISPERSION]), typical, p, p >= LEVEL, verdict)
+        good, bad = (
+            "No missed curve was found in the numeric predictors.",
+            f"The effect of {subject} is curved in a way that the model misses.",
+        )
+        advice = f"Try ns({discrepancies.written[subject]}, df=3) for {subject}, or a higher df if it has that already."
+    return Check(name, *values, p, passed, good if passed else bad, "" if passed else advice)
 
 
-def _zero_test(core: Core, observed: Floats, simulated: Floats) -> Test:
-    p, high = _two_sided(observed, simulated, ZERO_SCORE)
-    zeros = core.description["zeros"]
-    counted = f"{zeros['observed']:,} seen, {zeros['expected']:,.1f} expected"
-    if p >= LEVEL:
-        verdict = f"The number of zeros is as the model expects: {counted}."
-    else:
-        verdict = f"{'More' if high else 'Fewer'} zeros than the model can explain: {counted}."
-    return Test("zeros", zeros["observed"], zeros["expected"], p, p >= LEVEL, verdict)
+def _other_family(described: DescribedRows, symptom: str) -> str:
+    """Advice only ever moves towards a family that allows more, so following it cannot lead back."""
+    model = described.model
+    place = model.estimates.blocks.place_of(model.family.dispersion) if model.family.dispersion else None
+    if symptom == "narrow" and place is not None and model.estimates.vector[place]:
+        # An estimated overdispersion cannot be too large, unless it is standing in for something else.
+        zeros = described.zeros
+        symptom = "zeros" if zeros and zeros[0] > 0.2 * model.summary.n else ""
+    if remedy := model.family.remedies.get(symptom):
+        return f"Try family='{remedy}'."
+    return "Rank the families that suit this outcome with compare, or add the predictors that may be missing."
 
 
-def _outlier_test(observed: Floats, simulated: Floats) -> Test:
-    p, typical = _upper_p(observed[SURPRISE], simulated[:, SURPRISE]), float(simulated[:, OUTLIERS].mean())
-    counted = f"{observed[OUTLIERS]:,.0f} with a chance under 1 in 1,000, where {typical:,.1f} are expected"
-    if p >= LEVEL:
-        verdict = f"No more outliers than the model expects: {counted}."
-    else:
-        verdict = f"Some values are more extreme than the model allows: {counted}. Look for slips in the data."
-    return Test("outliers", float(observed[OUTLIERS]), typical, p, p >= LEVEL, verdict)
+def frequency_table(described: DescribedRows) -> pd.DataFrame:
+    """Bins `from` and `to` a value, on the user's scale where the multiplier is one number; the last is open."""
+    model, sample = described.model, described.estimation.sample
+    outcome, rows, family = sample.outcome.values, fitted_rows(sample), model.family
+    (centre, *zero), _, shape = rows.predictors(model, model.estimates.vector)
+    each = np.ones(len(rows)) if sample.outcome.weights is None else sample.outcome.weights
+    weights = each * expit(-zero[0]) if zero else each
+    if len(rows) > _EXACT_UP_TO and not np.ndim(shape.trials) + np.ndim(shape.dispersion):
+        step = 1e-3 * (math.sqrt(shape.dispersion) if family.linear else 1.0)
+        groups, distinct = pd.factorize(np.rint(centre / step))
+        centre, weights = distinct * step, np.bincount(groups, weights).astype(float)
+    bottoms, tops = _bins(outcome, family)
+    beyond = [weights @ family.above(top, centre, shape) for top in tops]
+    observed = np.bincount(np.searchsorted(tops, outcome), each, len(bottoms)).astype(int)
+    unit = rows.multiplier if isinstance(rows.multiplier, float) else 1.0
+    edges = {"from": bottoms * unit, "to": np.append(tops, np.inf) * unit}
+    return pd.DataFrame(edges | {"observed": observed, "expected": -np.diff([each.sum(), *beyond, 0.0])})
+
+
+def _bins(outcome: Floats, family: Family) -> tuple[Floats, Floats]:
+    """One count or score to a bin near zero, and wider bins where counts are large."""
+    low, high = np.quantile(outcome, [0.005, 0.995])
+    if not family.discrete:
+        tops = np.linspace(low, high, _MOST_BINS // 2)
+        return np.append(0.0 if family.has_zeros else -np.inf, tops), tops
+    if not family.has_zeros:
+        return np.unique(outcome), np.unique(outcome)[:-1]
+    spaced = np.floor(np.geomspace(max(low, 1.0) + 3, high + 3, _MOST_BINS) - 3 + 1e-9)
+    tops = np.arange(max(1.0, np.ceil(high))) if high < _MOST_BINS else np.unique(np.append(0.0, spaced[:-1]))
+    return np.append(0.0, tops + 1), tops
+
+
+def quantile_residuals(described: DescribedRows, simulations: int, seed: int, most: int | None = None) -> pd.DataFrame:
+    """For up to `most` evenly spaced rows, the place among outcomes simulated with their groups' own effects.
+
+    Ties are broken at random, so that the residuals of a right model are uniform from 0 to 1.
+    """
+    described = with_row_for_each_animal(described)
+    model, sample, random = described.model, described.estimation.sample, generator(seed, 0, 1)
+    chosen = evenly_spaced(sample.n_rows, most or sample.n_rows)
+    rows, outcome = fitted_rows(sample).take(chosen), sample.outcome.values[chosen]
+    predictors = rows.predictors(model, model.estimates.vector)
+    simulator, (below, ties) = (
+        Simulator(model.family, predictors.shape, predictors.centres, []),
+        np.zeros((2, len(outcome))),
+    )
+    for _ in range(simulations):
+        simulated = simulator.draw(random)
+        below += simulated < outcome
+        ties += simulated == outcome
+    residual = (below + (ties + 1) * random.random(len(outcome))) / (simulations + 1)
+    fitted = expected(mean_of(model.family, rows), predictors)
+    return pd.DataFrame({"fitted": fitted, "residual": residual}, index=sample.variables.index[chosen])

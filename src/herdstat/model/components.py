@@ -1,19 +1,21 @@
-"""From a sample to the engine's problems, and from their parameters back to the user's scale."""
+"""From a sample to the engine's problems, and from their parameters back to the user's vector."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
-from herdstat.engine.problem import Problem, Term
+from herdstat.engine.problem import Autoregression, Problem, Term, entries_of, triangle
+from herdstat.engine.small_sample import variance_coordinates
 from herdstat.errors import FitError
-from herdstat.families.densities import BINOMIAL, Density
-from herdstat.formula.matrix import INTERCEPT
-from herdstat.formula.scaling import Basis, orthonormal
-from herdstat.model.design import Block
-from herdstat.model.identifiability import require_full_rank
+from herdstat.families.family import Piece
+from herdstat.families.table import DISPERSION, MEAN, PREDICTOR_NAMES, ZERO
+from herdstat.formula.matrix import INTERCEPT, Matrix
+from herdstat.formula.scaling import Basis, involved, orthonormal
+from herdstat.model.estimates import THRESHOLD, Blocks, GroupTerm
 from herdstat.model.sample import Sample
-from herdstat.runtime.arrays import Bools, Floats
+from herdstat.runtime.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -21,119 +23,245 @@ class Component:
     """What is maximised on its own: a whole model, or one part of a hurdle."""
 
     problem: Problem
-    parts: tuple[int, ...]
-    """The model's part for each of the problem's."""
-    bases: tuple[Basis, ...]
-    root_transforms: tuple[Floats, ...]
+    order: Ints | None
+    """Of the problem's rows among those of its piece."""
+    mapping: Floats
+    origin: Floats
+    """The user's vector gains origin + mapping @ (the parameters in variance coordinates)."""
+    terms: tuple[int, ...]
+    """The model's number for each of the problem's."""
+    transforms: tuple[Floats, ...]
     """For each term, from the engine's effects to the user's."""
+    unsupported: Floats
+    """(directions, size) of the user's vector that change none of its rows."""
+    loglik_shifts: tuple[float, float]
+    """What the change of units adds to the log-likelihood, and what it adds besides to REML's."""
+    fitted: Floats | float = 0.0
     scale: float = 1.0
-    """A Gaussian outcome is fitted as its least-squares residual over this, and `shift` is that fit."""
-    shift: Floats | float = 0.0
+    """A linear family's outcome goes to the engine less its least-squares fit, and over this scale."""
 
-    def engine_outcome(self, outcome: Floats, offset: Floats | None) -> Floats:
-        """Another outcome for the same rows, in this component's units."""
-        if not self.problem.density.gaussian:
-            return outcome
-        return (outcome - (0.0 if offset is None else offset) - self.shift @ self.bases[0].columns) / self.scale
+    def vector(self, parameters: Floats) -> tuple[Floats, Floats]:
+        """Its share of the user's vector, and the Jacobian."""
+        values, jacobian = variance_coordinates(self.problem.layout, parameters)
+        return self.origin + self.mapping @ values, self.mapping @ jacobian
 
-    def coefficients(self, parameters: Floats) -> list[Floats]:
-        """For each part."""
-        standard = self.shift + self.scale * parameters[: self.problem.n_fixed]
-        first = len(self.problem.fixed[0])
-        pieces = (standard[:first], standard[first:])
-        return [basis.transform @ piece for basis, piece in zip(self.bases, pieces, strict=False)]
+    def engine_outcome(self, outcome: Floats) -> Floats:
+        """Another outcome of its piece, for the same rows."""
+        outcome = (outcome - self.fitted) / self.scale if self.problem.family.linear else outcome
+        return outcome if self.order is None else outcome[self.order]
 
-    def roots(self, parameters: Floats) -> list[Floats]:
-        """For each term R, with covariance RRᵀ."""
-        roots = self.problem.roots(parameters)
-        return [self.scale * transform @ root for transform, root in zip(self.root_transforms, roots, strict=True)]
-
-    def dispersion(self, parameters: Floats) -> float:
-        density = self.problem.density
-        return self.scale**2 * density.dispersion(float(parameters[-1]))[0] if density.dispersed else 0.0
-
-    def loglik_shift(self, reml: bool) -> float:
-        """What the change of units takes from the log-likelihood."""
-        shift = -len(self.problem.outcome) * math.log(self.scale)
-        transform = self.bases[0].transform
-        if reml:
-            square = transform[np.abs(transform).any(axis=1)]
-            shift += len(square) * math.log(self.scale) + np.linalg.slogdet(square)[1]
-        return shift
+    def loglik(self, in_engine: float, reml: bool) -> float:
+        return in_engine + self.loglik_shifts[0] + (self.loglik_shifts[1] if reml else 0.0)
 
 
-def components_of(sample: Sample) -> list[Component]:
-    family, outcome = sample.specification.family, sample.outcome.values
-    bases = [orthonormal(sample.parts[0].fixed.values)]
-    require_full_rank(bases[0], sample.parts[0].fixed.names, sample.n_rows)
-    if family.zeros:
-        zero = sample.parts[1].fixed
-        bases.append(bases[0] if zero is sample.parts[0].fixed else orthonormal(zero.values))
-        require_full_rank(bases[1], zero.names, sample.n_rows, " of the zero part")
-    if family.zeros == "hurdle":
-        positive = outcome > 0
-        among_positive = orthonormal(np.ascontiguousarray(sample.parts[0].fixed.values[:, positive]))
-        return [
-            _component(sample, family.density, outcome[positive], (0,), [among_positive], positive),
-            _component(sample, BINOMIAL, (~positive).astype(float), (1,), bases[1:]),
+@dataclass(frozen=True)
+class Translation:
+    blocks: Blocks
+    components: list[Component]
+    aliases: Floats
+    spreads: Floats
+    """Both as in `Estimates`."""
+
+    def vector(self, parameters: list[Floats]) -> tuple[Floats, Floats]:
+        """The user's vector, and its Jacobian in all components' parameters end to end."""
+        pairs = [component.vector(own) for component, own in zip(self.components, parameters, strict=True)]
+        if len(pairs) == 1:
+            return pairs[0]
+        return pairs[0][0] + pairs[1][0], np.hstack([jacobian for _, jacobian in pairs])
+
+
+def pieces_of(sample: Sample) -> list[Piece]:
+    linked = any(len(set(block.predictors)) > 1 for block in sample.design.blocks)
+    return sample.family.pieces(sample.outcome.values, linked)
+
+
+def translate(sample: Sample) -> Translation:
+    design, scores = sample.design, list(sample.outcome.meaning.scores or ())
+    names = {PREDICTOR_NAMES[predictor]: matrix.names for predictor, matrix in design.fixed.items()}
+    names |= {THRESHOLD: tuple(f"{low}|{high}" for low, high in pairwise(scores))} if scores else {}
+    terms = tuple(
+        GroupTerm(
+            sample.grouping(block).columns,
+            block.predictors,
+            block.names,
+            sample.grouping(block).n_levels,
+            block.times is not None,
+        )
+        for block in design.blocks
+    )
+    shapes = tuple(each.name for each in sample.family.parameters if each.variable not in design.fixed)
+    blocks, bases = Blocks(names, terms, shapes), dict[int, Basis]()
+    aliases, spreads = [np.empty((0, blocks.size))], np.ones(blocks.size)
+    for predictor, matrix in design.fixed.items():
+        if scores and predictor == MEAN:  # the thresholds hold an intercept
+            basis = orthonormal(np.vstack([np.ones(sample.n_rows), matrix.values]))
+            directions = _in_vector(blocks, predictor, basis.aliases[:, 1:])
+            directions[:, blocks.parts[THRESHOLD]] = -basis.aliases[:, :1]
+        else:
+            basis = bases[predictor] = (
+                bases[MEAN] if predictor != MEAN and matrix is design.fixed[MEAN] else orthonormal(matrix.values)
+            )
+            directions = _in_vector(blocks, predictor, basis.aliases)
+        aliases.append(directions)
+        spreads[blocks.of(predictor)] = basis.spreads[len(basis.spreads) - len(matrix.names) :]
+        if len(directions):
+            _refuse_constant_terms(matrix, directions[:, blocks.of(predictor)], spreads[blocks.of(predictor)])
+    components = [_component(sample, piece, blocks, bases) for piece in pieces_of(sample)]
+    return Translation(blocks, components, np.concatenate(aliases), spreads)
+
+
+def _in_vector(blocks: Blocks, predictor: int, directions: Floats) -> Floats:
+    whole = np.zeros((len(directions), blocks.size))
+    whole[:, blocks.of(predictor)] = directions
+    return whole
+
+
+def _refuse_constant_terms(matrix: Matrix, aliases: Floats, spreads: Floats) -> None:
+    for direction in aliases:
+        names = {
+            name
+            for name, takes_part in zip(matrix.names, involved(direction[None], spreads), strict=True)
+            if takes_part
+        }
+        if len(rest := names - {INTERCEPT}) == 1 and matrix.variables[matrix.names.index(name := rest.pop())] == (
+            name,
+        ):
+            raise FitError(
+                f"The term '{name}' is constant: it has only one value in the rows used, which makes it collinear with "
+                "the intercept. Take it out of the formula."
+            )
+
+
+def _component(sample: Sample, piece: Piece, blocks: Blocks, whole_bases: dict[int, Basis]) -> Component:
+    design, family, outcome = sample.design, piece.family, piece.outcome
+    rows = slice(None) if piece.rows is None else piece.rows
+    trials, weights = (None if each is None else each[rows] for each in (sample.outcome.trials, sample.outcome.weights))
+    # The model's predictor behind each of the piece's.
+    sources = dict(zip((MEAN, ZERO), piece.predictors, strict=False))
+    sources |= {DISPERSION: DISPERSION} if DISPERSION in design.fixed and family.dispersion else {}
+    bases = {own: _basis(sample, piece, source, whole_bases) for own, source in sources.items()}
+    offsets = {own: design.offsets[source][rows] for own, source in sources.items() if source in design.offsets}
+    # What each predictor's coefficients on the engine's columns add to the user's vector.
+    maps = {
+        own: _in_vector(blocks, source, bases[own].transform.T[:, : len(design.fixed[source].names)]).T
+        for own, source in sources.items()
+        if piece.cuts is None
+    }
+    thresholds, unsupported = None, [np.empty((0, blocks.size))]
+    if piece.cuts is not None:
+        own, transform = blocks.parts[THRESHOLD], bases[MEAN].transform
+        size, maps[MEAN] = own.stop - own.start, np.zeros((blocks.size, transform.shape[1]))
+        maps[MEAN][blocks.of(MEAN)], maps[MEAN][own] = transform[size:], -transform[0]
+        maps[MEAN][own][1:] -= transform[1:size]
+        is_above = outcome == 1
+        counts = np.bincount(piece.cuts[is_above], None if weights is None else weights[is_above], size)
+        thresholds = maps[MEAN][own], counts[:-1].astype(float)
+    else:
+        unsupported += [
+            _in_vector(blocks, source, bases[own].aliases)
+            for own, source in sources.items()
+            if bases[own] is not whole_bases[source]
         ]
-    if family.density.gaussian:
-        return [_gaussian_component(sample, bases[0])]
-    return [_component(sample, family.density, outcome, tuple(range(len(bases))), bases)]
 
+    origin, scale = np.zeros(blocks.size), 1.0
+    fitted: Floats | float = 0.0
+    if family.linear:
+        columns, offset = bases[MEAN].columns, offsets.pop(MEAN, 0.0)
+        coefficients = columns @ (outcome - offset) / len(outcome)
+        fitted, origin = coefficients @ columns + offset, maps[MEAN] @ coefficients
+        outcome = outcome - fitted
+        scale = math.sqrt(outcome @ outcome / len(outcome))
+        if not scale > 1e-12 * np.abs(piece.outcome).max():
+            name = sample.specification.outcome_name
+            raise FitError(f"The fixed terms give '{name}' exactly, so no variation is left to model. Use fewer terms.")
+        outcome, maps[MEAN] = outcome / scale, maps[MEAN] * scale
+    if DISPERSION in sources and family.dispersion:
+        maps[DISPERSION] = maps[DISPERSION] * family.dispersion.power
+        offsets[DISPERSION] = offsets.get(DISPERSION, np.zeros(len(outcome))) / family.dispersion.power - 2 * math.log(
+            scale
+        )
 
-def _component(
-    sample: Sample,
-    density: Density,
-    outcome: Floats,
-    parts: tuple[int, ...],
-    bases: list[Basis],
-    rows: Bools | slice = slice(None),
-) -> Component:
-    terms, transforms = _terms(sample, parts, rows)
-    offsets = [sample.parts[part].offset for part in parts]
-    problem = Problem(
-        density,
-        outcome,
-        tuple(basis.columns for basis in bases),
-        tuple(None if offset is None else offset[rows] for offset in offsets),
-        terms,
-        sample.outcome.trials,
+    numbers = [number for number, block in enumerate(design.blocks) if block.predictors[0] in piece.predictors]
+    found = [_term(sample, number, piece, rows) for number in numbers]
+    fixed = {own: basis.columns for own, basis in bases.items()}
+    problem = Problem(family, outcome, fixed, offsets, tuple(term for term, _, _ in found), trials, weights, thresholds)
+    order = problem.group_order() if sample.specification.quadrature != 1 else None
+    problem = problem if order is None else problem.take(order)
+
+    layout, transforms = problem.layout, tuple(scale * transform for _, transform, _ in found)
+    mapping = np.zeros((blocks.size, layout.size))
+    for number, block in layout.fixed.items():
+        mapping[:, block] = maps[number]
+    for term, (number, transform) in enumerate(zip(numbers, transforms, strict=True)):
+        units = (triangle(unit, mirrored=True) for unit in np.eye(len(layout.cells[term])))
+        mapping[blocks.covariances[number], layout.roots[term]] = np.transpose(
+            [entries_of(transform @ unit @ transform.T) for unit in units]
+        )
+        if term in layout.correlations:
+            mapping[blocks.correlations[number], layout.correlations[term]] = 1.0
+            origin[blocks.correlations[number]] = -math.log(found[term][2])
+    for place, parameter in layout.shapes.items():
+        mapping[blocks.place_of(parameter), place], origin[blocks.place_of(parameter)] = 1.0, 2 * math.log(scale)
+
+    jacobian = (
+        0.0 if piece.log_jacobian is None else float((piece.log_jacobian * (1.0 if weights is None else weights)).sum())
     )
-    return Component(problem, parts, tuple(bases), transforms)
-
-
-def _gaussian_component(sample: Sample, basis: Basis) -> Component:
-    offset = sample.parts[0].offset
-    outcome = sample.outcome.values - (0.0 if offset is None else offset)
-    shift = basis.columns @ outcome / sample.n_rows
-    residuals = outcome - shift @ basis.columns
-    scale = math.sqrt(residuals @ residuals / sample.n_rows)
-    if not scale > 1e-12 * np.abs(outcome).max():
-        name = sample.specification.outcome_name
-        raise FitError(f"The fixed terms give '{name}' exactly, so no variation is left to model. Use fewer terms.")
-    terms, transforms = _terms(sample, (0,), slice(None))
-    problem = Problem(sample.specification.family.density, residuals / scale, (basis.columns,), (None,), terms)
-    return Component(problem, (0,), (basis,), transforms, scale, shift)
-
-
-def _terms(sample: Sample, parts: tuple[int, ...], rows: Bools | slice) -> tuple[tuple[Term, ...], tuple[Floats, ...]]:
-    terms, transforms = [], []
-    for place, part in enumerate(parts):
-        for block in sample.parts[part].blocks:
-            grouping = sample.grouping(block)
-            columns, transform = _effect_columns(block, rows)
-            terms.append(Term(place, grouping.name, grouping.codes[rows], grouping.n_levels, columns))
-            transforms.append(transform)
-    return tuple(terms), tuple(transforms)
-
-
-def _effect_columns(block: Block, rows: Bools | slice) -> tuple[tuple[Floats | None, ...], Floats]:
-    if block.names == (INTERCEPT,):
-        return (None,), np.ones((1, 1))
-    basis = orthonormal(block.values)
-    require_full_rank(basis, block.names, len(block.names), f" that vary by '{':'.join(block.group)}'")
-    columns = (
-        None if name == INTERCEPT else column[rows] for name, column in zip(block.names, basis.columns, strict=True)
+    square = maps[MEAN][maps[MEAN].any(axis=1)] if sample.specification.reml else np.empty((0, 0))
+    shifts = jacobian - sample.n * math.log(scale), float(np.linalg.slogdet(square)[1]) if len(square) else 0.0
+    return Component(
+        problem, order, mapping, origin, tuple(numbers), transforms, np.concatenate(unsupported), shifts, fitted, scale
     )
-    return tuple(columns), basis.transform
+
+
+def _basis(sample: Sample, piece: Piece, predictor: int, whole: dict[int, Basis]) -> Basis:
+    """Orthonormal columns on the piece's rows, without those that these rows cannot tell from earlier ones."""
+    values, outcome = sample.design.fixed[predictor].values, sample.outcome.values
+    if piece.cuts is not None:
+        steps = piece.cuts == np.arange(1, piece.cuts.max() + 1)[:, None]
+        return orthonormal(np.vstack([np.ones(len(piece.cuts)), steps, values[:, piece.rows]]))
+    if piece.rows is not None:
+        return orthonormal(values.take(piece.rows, axis=1))
+    if not sample.family.zero_name or (predictor == ZERO if sample.family.zeros_alone else predictor == MEAN):
+        return whole[predictor]
+    # Where a level has only zeros, one part explains them, and the other is left with nothing to say about it.
+    telling = outcome > 0
+    if not sample.family.zeros_alone:
+        mean = whole[MEAN].columns
+        lost = orthonormal(mean.compress(telling, axis=1)).aliases
+        if not len(lost):
+            return whole[predictor]
+        telling = np.abs(lost @ mean).max(axis=0) < 1e-7 * np.abs(lost).max()
+    basis = orthonormal(values.compress(telling, axis=1))
+    if len(basis.aliases) == len(whole[predictor].aliases):
+        return whole[predictor]
+    return replace(basis, columns=basis.transform.T @ values)
+
+
+def _term(sample: Sample, number: int, piece: Piece, rows: Ints | slice) -> tuple[Term, Floats, float]:
+    """With the map from its effects to the user's, and the unit of time of a serial one."""
+    block, (levels, n_levels) = sample.design.blocks[number], sample.levels(number)
+    predictors, name = tuple(map(piece.predictors.index, block.predictors)), sample.grouping(block).name
+    if number in sample.series:
+        gaps = sample.series[number].gaps
+        unit = float(np.median(gaps[np.isfinite(gaps)]))
+        return (
+            Term(f"{name} {number}", levels[rows], n_levels, predictors, (None,), Autoregression(gaps / unit)),
+            np.eye(1),
+            unit,
+        )
+    columns: list[Floats | None] = [None] * len(predictors)
+    transform = np.eye(len(predictors))
+    for predictor in set(predictors):
+        own = [place for place, each in enumerate(predictors) if each == predictor]
+        if [block.names[place] for place in own] == [INTERCEPT]:
+            continue
+        basis = orthonormal(block.values[own])
+        if len(basis.aliases):
+            raise FitError(
+                f"The terms that vary by '{name}' are constant or collinear, so their effects cannot be told apart. "
+                "Take one of them out of the formula."
+            )
+        transform[np.ix_(own, own)] = basis.transform
+        for place, column in zip(own, basis.columns, strict=True):
+            columns[place] = None if block.names[place] == INTERCEPT else column[rows]
+    return Term(name, levels[rows], n_levels, predictors, tuple(columns)), transform, 1.0

@@ -1,103 +1,190 @@
-"""What is worth saying about a fit that only its rows can tell, in plain JSON."""
+"""What is worth saying about a fit that only its rows can tell. A saved model keeps all of it."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
-from herdstat.model.core import Core
-from herdstat.model.expectation import expected, gradients, linearise, mean_of, zero_of
-from herdstat.model.rows import Rows, fitted_rows
-from herdstat.model.sample import Sample
-from herdstat.runtime.arrays import Floats
+from herdstat.data import Factor
+from herdstat.families.table import DISPERSION
+from herdstat.model.estimation import Estimation
+from herdstat.model.expectation import expected, zero_of
+from herdstat.model.fitted import Model
+from herdstat.model.hypotheses import TermTest, column_test, fixed_terms, term_tests
+from herdstat.model.means import Adjusted, Axis, Grid, Procedure, adjusted_means, axis_of, contrast
+from herdstat.model.rows import fitted_rows
 
-_MOST_ROWS_TO_AVERAGE = 2000
-
-
-def describe(core: Core, sample: Sample) -> dict[str, Any]:
-    """`groups`, the zeros observed and expected, and for two-part models each term's effect on the overall mean."""
-    description: dict[str, Any] = {"groups": _groups(sample), "zeros": None, "overall": {}}
-    if core.family.name != "gaussian" and core.summary.converged:
-        rows = fitted_rows(sample)
-        description["zeros"] = {"observed": int((sample.outcome.values == 0).sum()), "expected": _zeros(core, rows)}
-        if core.family.zeros:
-            description["overall"] = _overall_log_ratios(core, sample, rows)
-    return description
+_MOST_DESCRIBED, _MOST_LEVELS, _MOST_CELLS = 12, 30, 200
 
 
-def _groups(sample: Sample) -> list[dict[str, Any]]:
-    groupings = sorted(sample.groupings.values(), key=lambda grouping: -grouping.n_levels)
-    groups = {g.name: {"group": g.name, "levels": g.n_levels, "within": [], "crosses": []} for g in groupings}
-    for finer, coarser in combinations(groupings, 2):
-        relation = groups[finer.name]["within" if finer.is_nested_in(coarser) else "crosses"]
-        assert isinstance(relation, list)
-        relation.append(coarser.name)
-    return list(groups.values())
+@dataclass(frozen=True)
+class Group:
+    group: str
+    levels: int
+    within: list[str]
+    crosses: list[str]
 
 
-def _zeros(core: Core, rows: Rows) -> float:
-    return float(expected(zero_of(core, rows), *rows.predictors(core), core.estimates.dispersion).sum())
+@dataclass(frozen=True)
+class OverallRatio:
+    term: str
+    ratio: float
+    lower: float
+    upper: float
+    p: float
 
 
-def _overall_log_ratios(core: Core, sample: Sample, rows: Rows) -> dict[str, list[float]]:
-    """By term, the log ratio of mean outcomes and its standard error, averaged over these rows and over groups.
+@dataclass(frozen=True)
+class Finding:
+    """A test of all terms that read the same columns, and the means that show what they do."""
 
-    Every row is set to the level and then to the reference, or has the number raised by one. A term that also enters
-    an interaction, a basis or a random slope has no single such ratio.
-    """
-    if len(rows) > _MOST_ROWS_TO_AVERAGE:
-        order = np.argsort(rows.fixed_predictors(core.estimates).sum(axis=0))
-        rows = rows.take(
-            order[((np.arange(_MOST_ROWS_TO_AVERAGE) + 0.5) * len(rows) / _MOST_ROWS_TO_AVERAGE).astype(int)]
+    test: TermTest
+    means: Adjusted | None = None
+    is_curved: bool = False
+
+
+class Description(Protocol):
+    @property
+    def groups(self) -> list[Group]:
+        """The grouping factors, from the largest down."""
+
+    @property
+    def zeros(self) -> tuple[int, float] | None:
+        """How many were seen, and how many are expected."""
+
+    @property
+    def overall(self) -> list[OverallRatio]:
+        """In a two-part model, what the terms that stand alone do to the overall mean."""
+
+    @property
+    def tests(self) -> list[TermTest]: ...
+
+    @property
+    def findings(self) -> list[Finding]: ...
+
+
+def column_sets(model: Model) -> list[frozenset[str]]:
+    return list(dict.fromkeys(term.columns for term in fixed_terms(model)))
+
+
+@dataclass(frozen=True)
+class DescribedRows:
+    """Finds each part of a `Description` when it is first asked for."""
+
+    model: Model
+    estimation: Estimation
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        groupings = sorted(self.estimation.sample.groupings.values(), key=lambda grouping: -grouping.n_levels)
+        groups = {grouping.name: Group(grouping.name, grouping.n_levels, [], []) for grouping in groupings}
+        for finer, coarser in combinations(groupings, 2):
+            (groups[finer.name].within if finer.is_nested_in(coarser) else groups[finer.name].crosses).append(
+                coarser.name
+            )
+        return list(groups.values())
+
+    @cached_property
+    def zeros(self) -> tuple[int, float] | None:
+        model, outcome = self.model, self.estimation.sample.outcome
+        if not (model.family.has_zeros and model.summary.converged):
+            return None
+        chances = expected(
+            zero_of(model.family), fitted_rows(self.estimation.sample).predictors(model, model.estimates.vector)
         )
-    rows = rows.in_new_groups()
-    ratios = {}
-    for variable, names in _lone_variables(sample).items():
-        is_factor = variable in core.coding.levels
-        base = _log_mean(core, _changed(rows, dict.fromkeys(names, 0.0), keep=False) if is_factor else rows)
-        for name in names:
-            changed = _log_mean(core, _changed(rows, {other: float(other == name) for other in names}, not is_factor))
-            gradient = changed[1] - base[1]
-            error = float(np.sqrt(abs(gradient @ core.estimates.covariance @ gradient)))
-            ratios[name] = [changed[0] - base[0], error]
-    return ratios
+        weights = np.ones(len(chances)) if outcome.weights is None else outcome.weights
+        return int(weights @ (outcome.values == 0)), float(weights @ chances)
 
+    @cached_property
+    def overall(self) -> list[OverallRatio]:
+        """Each level is set against the reference, and a number is raised by one."""
+        model, sample, found = self.model, self.estimation.sample, list[OverallRatio]()
+        terms, variables, method = fixed_terms(model), sample.variables, Procedure(estimation=self.estimation)
+        sloped = {
+            name
+            for formula in model.specification.formulas
+            for term in formula.random
+            for each in term.effects.variables
+            for name in each.columns
+        }
+        for term in terms if model.family.zero_name and model.summary.converged else ():
+            (name, *others), is_alone = term.columns, sum(bool(other.columns & term.columns) for other in terms) == 1
+            column = variables.column(name)
+            names = [
+                each
+                for matrix in model.columns.values()
+                for each, own in zip(matrix.names, matrix.terms, strict=True)
+                if own == term
+            ]
+            if others or not is_alone or name in sloped:
+                continue
+            if (
+                isinstance(column, Factor)
+                and f"{term.text}[{column.levels[0]}]" not in names
+                and f"{term.text}[{column.levels[1]}]" in names
+            ):
+                size = len(column.levels)
+                grid = Grid(
+                    model, variables, sample.outcome.weights, {name: Factor(np.arange(size), column.levels)}, size
+                )
+            elif not isinstance(column, Factor) and term.text.strip("`") == name:
+                grid = Grid(model, variables, sample.outcome.weights, {}, size := 2, raised=name)
+            else:
+                continue
+            pairs = np.array([(level, 0) for level in range(1, size)])
+            ratios = contrast(model, grid, method.means(model, grid), pairs, method, together=False)[:, [0, 1, 2, 6]]
+            found += [
+                OverallRatio(each, *row)
+                for each, row in zip(dict.fromkeys(names), ratios.tolist(), strict=True)
+                if not math.isnan(row[0])
+            ]
+        return found
 
-def _lone_variables(sample: Sample) -> dict[str, list[str]]:
-    formulas = sample.specification.formulas
-    columns = {expression.text: expression.columns for formula in formulas for expression in formula.predictors}
-    sloped = {variable.text for formula in formulas for term in formula.random for variable in term.effects.variables}
-    names: dict[str, list[str]] = {}
-    for part in sample.parts:
-        for name, variables in zip(part.fixed.names, part.fixed.variables, strict=True):
-            sloped |= set(variables) if len(variables) > 1 else set()
-            if len(variables) == 1 and variables[0] in columns and name not in names.setdefault(variables[0], []):
-                names[variables[0]].append(name)
-    levels = sample.variables.coding.levels
-    return {
-        variable: found
-        for variable, found in names.items()
-        if variable not in sloped
-        and (len(found) == len(levels[variable]) - 1 if variable in levels else found == [variable])
-        and not any(set(columns[variable]) & set(columns[other]) for other in columns if other != variable)
-    }
+    @cached_property
+    def tests(self) -> list[TermTest]:
+        return term_tests(self.model, self.estimation)
 
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """Means go with each column that stands alone, and with each interaction that no other contains."""
+        sets = column_sets(self.model)
+        tests = [column_test(self.model, self.estimation, columns) for columns in sets]
+        outermost = [
+            test for test, columns in zip(tests, sets, strict=True) if not any(columns < other for other in sets)
+        ]
+        described = sorted(outermost, key=lambda test: (math.isnan(test.p), test.p))[:_MOST_DESCRIBED]
+        return [self._finding(test) if test in described else Finding(test) for test in tests]
 
-def _changed(rows: Rows, amounts: dict[str, float], keep: bool) -> Rows:
-    parts = []
-    for part in rows.parts:
-        values = part.fixed.values.copy()
-        for index, name in enumerate(part.fixed.names):
-            if name in amounts:
-                values[index] = keep * values[index] + amounts[name]
-        parts.append(replace(part, fixed=replace(part.fixed, values=values)))
-    return replace(rows, parts=tuple(parts))
-
-
-def _log_mean(core: Core, rows: Rows) -> tuple[float, Floats]:
-    centre, variance = rows.predictors(core)
-    with np.errstate(all="ignore"):
-        slopes = linearise(core, mean_of(core, rows), centre, variance)
-        total = slopes.value.sum() if np.abs(centre[0]).max() < 80 else np.nan
-        return float(np.log(total)), gradients(core, rows, slopes)[0].sum(axis=1) / total
+    def _finding(self, test: TermTest) -> Finding:
+        model, variables = self.model, self.estimation.sample.variables
+        # The effect of the factor with the fewest levels, within the levels of the others.
+        of, *by = sorted(
+            (axis_of(model, variables, name) for name in test.columns), key=lambda axis: len(axis.levels) or math.inf
+        )
+        own = [
+            term
+            for predictor, matrix in model.columns.items()
+            if predictor != DISPERSION
+            for term in matrix.terms
+            if term.columns == {of.name}
+        ]
+        is_curved = bool(of.numbers) and len(own) > len(model.columns.keys() - {DISPERSION})
+        if is_curved:
+            values = np.quantile(variables.numbers[of.name], [0.05, 0.25, 0.5, 0.75, 0.95], method="nearest")
+            of = axis_of(
+                model, variables, of.name, values.round(max(0, 1 - math.floor(math.log10(np.ptp(values) or 1.0))))
+            )
+        elif of.numbers:
+            of = Axis(of.name, numbers=(of.numbers[0], of.numbers[-1]), is_date=of.is_date)
+        if len(of) > _MOST_LEVELS or math.prod(map(len, (of, *by))) > _MOST_CELLS:
+            return Finding(test)
+        return Finding(
+            test,
+            adjusted_means(
+                model, variables, of, by, [], None if is_curved else 0, Procedure(estimation=self.estimation)
+            ),
+            is_curved,
+        )

@@ -5,19 +5,20 @@ from functools import cached_property
 
 import numpy as np
 
-from herdstat.engine.conditional import conditional_distribution
+from herdstat.engine.small_sample import predict_effects
 from herdstat.model.estimation import Estimation
 from herdstat.runtime.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
 class Effects:
-    """In standard units u: a term's effects on the user's scale are its covariance root times these."""
+    """A term's effects on the user's scale are its transform times its modes."""
 
     labels: list[list[list[str]]]
-    """By term, column of the group and level."""
+    """By term, column of the group and level of the group."""
     places: list[Ints]
     """By term, (levels, effects): positions in `modes`."""
+    transforms: list[Floats]
     modes: Floats
     sensitivity: Floats
     """(modes, coefficients): how each mode would move with each coefficient."""
@@ -25,6 +26,9 @@ class Effects:
     """Ascending keys i·len(modes) + j, with i ≤ j, of the effects that meet in some row."""
     covariances: Floats
     """For those pairs, given the coefficients. Effects that never meet are taken as independent."""
+    groups: dict[int, Ints]
+    times: dict[int, Floats]
+    """Both by serial term, whose levels are the groups at each of their times."""
 
     @cached_property
     def variances(self) -> Floats:
@@ -35,32 +39,41 @@ class Effects:
         at = np.minimum(np.searchsorted(self.pairs, keys), len(self.pairs) - 1)
         return np.where(self.pairs[at] == keys, self.covariances[at], 0.0)
 
+    def of_term(self, term: int) -> Floats:
+        """(effects, levels) on the user's scale."""
+        return self.transforms[term] @ self.modes[self.places[term]].T
+
 
 def effects_of(estimation: Estimation) -> Effects:
-    sample, n_coefficients = estimation.sample, estimation.estimates.n_coefficients
-    fitted = [
-        (component, conditional_distribution(solution) if component.problem.terms else None)
-        for component, solution in zip(estimation.components, estimation.solutions, strict=True)
+    sample, estimates = estimation.sample, estimation.estimates
+    size, spreads = estimates.blocks.n_coefficients, estimates.spreads[: estimates.blocks.n_coefficients]
+    parts = zip(estimation.translation.components, estimation.solutions, estimation.adjustments, strict=True)
+    found = [
+        (component, predict_effects(solution, adjustment))
+        for component, solution, adjustment in parts
+        if component.terms
     ]
-    total = sum(len(found.modes) for _, found in fitted if found)
-    modes, sensitivity = np.zeros(total), np.zeros((total, n_coefficients))
-    places, pairs, covariances = [], [np.empty(0, np.int64)], [np.empty(0)]
-    first = 0
-    for component, found in fitted:
-        if not found:
-            continue
-        these = slice(first, first + len(found.modes))
-        modes[these] = found.modes
-        pieces = np.split(found.sensitivity, [len(component.problem.fixed[0])], axis=1)
-        for part, basis, piece in zip(component.parts, component.bases, pieces, strict=False):
-            columns = estimation.estimates.coefficient_slice(part)
-            sensitivity[these, columns] = (
-                piece @ np.linalg.pinv(basis.transform * basis.spreads[:, None]) * basis.spreads
-            )
-        sensitivity[these] /= component.scale
-        places += [place + first for place in found.places]
-        pairs.append((found.rows + first) * total + found.columns + first)
-        covariances.append(found.covariances)
-        first = these.stop
-    labels = [sample.grouping(block).labels() for part in sample.parts for block in part.blocks]
-    return Effects(labels, places, modes, sensitivity, np.concatenate(pairs), np.concatenate(covariances))
+    total, first = sum(len(prediction.effects.modes) for _, prediction in found), 0
+    by_term: dict[int, tuple[Ints, Floats]] = {}
+    modes, sensitivity, keys, covariances = [np.empty(0)], [np.empty((0, size))], [np.empty(0, np.int64)], [np.empty(0)]
+    for component, prediction in found:
+        own, mapping = prediction.effects, component.mapping[:size, : component.problem.layout.n_location]
+        for number, places, transform in zip(component.terms, prediction.places, component.transforms, strict=True):
+            by_term[number] = places + first, transform
+        modes.append(own.modes)
+        sensitivity.append(own.sensitivity @ (np.linalg.pinv(mapping * spreads[:, None]) * spreads))
+        keys.append((prediction.pairs[0] + first) * total + prediction.pairs[1] + first)
+        covariances.append(own.covariances)
+        first += len(own.modes)
+    order = np.argsort(np.concatenate(keys))
+    return Effects(
+        [sample.grouping(block).labels() for block in sample.design.blocks],
+        [by_term[number][0] for number in sorted(by_term)],
+        [by_term[number][1] for number in sorted(by_term)],
+        np.concatenate(modes),
+        np.concatenate(sensitivity),
+        np.concatenate(keys)[order],
+        np.concatenate(covariances)[order],
+        {number: series.groups for number, series in sample.series.items()},
+        {number: series.times for number, series in sample.series.items()},
+    )

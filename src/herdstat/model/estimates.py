@@ -1,4 +1,4 @@
-"""A model's parameters on the user's scale, in one vector with its covariance."""
+"""A model's parameters on the user's scale, in one vector of named blocks, with all that is known of their errors."""
 
 import math
 from dataclasses import dataclass
@@ -7,123 +7,206 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from herdstat.engine.likelihood import BOUNDLESS_SD
-from herdstat.engine.solution import Solution
-from herdstat.formula.scaling import involved
-from herdstat.model.components import Component
-from herdstat.model.sample import Sample
+from herdstat.engine.problem import lower_triangle, triangle
+from herdstat.families.family import Family, Parameter, Shape, Values
+from herdstat.families.table import DISPERSION, EXTRA, MEAN, PREDICTOR_NAMES
 from herdstat.runtime.arrays import Bools, Floats
+
+THRESHOLD = "threshold"
+_ENDLESS_DF = 1e7
 
 
 @dataclass(frozen=True)
-class TermLayout:
-    part: int
+class GroupTerm:
+    """Correlated random effects."""
+
     group: tuple[str, ...]
+    predictors: tuple[int, ...]
     names: tuple[str, ...]
     n_levels: int
+    """Of the grouping factor."""
+    is_serial: bool = False
+
+    @property
+    def name(self) -> str:
+        return ":".join(self.group)
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A vector of the coefficients, each term's covariance matrix, each serial term's log(−log ρ), and the shapes."""
+
+    coefficients: dict[str, tuple[str, ...]]
+    """Their names by part: mean, zero, dispersion and threshold."""
+    terms: tuple[GroupTerm, ...]
+    shapes: tuple[str, ...]
+    """The family's parameters that are the same in all rows, on the scale on which the optimiser moves them."""
+
+    @cached_property
+    def _slices(self) -> list[slice]:
+        sizes = [*map(len, self.coefficients.values()), *(len(lower_triangle(len(term.names))) for term in self.terms)]
+        return [slice(begin, end) for begin, end in pairwise(accumulate(sizes, initial=0))]
+
+    @cached_property
+    def parts(self) -> dict[str, slice]:
+        return dict(zip(self.coefficients, self._slices, strict=False))
+
+    def of(self, predictor: int) -> slice:
+        return self.parts[PREDICTOR_NAMES[predictor]]
+
+    @cached_property
+    def n_coefficients(self) -> int:
+        return sum(map(len, self.coefficients.values()))
+
+    @cached_property
+    def covariances(self) -> list[slice]:
+        """By term, the lower triangle row by row."""
+        return self._slices[len(self.coefficients) :]
+
+    @cached_property
+    def variances(self) -> list[int]:
+        """The places of the diagonals, term by term."""
+        pairs = zip(self.terms, self.covariances, strict=True)
+        return [own.start + row * (row + 3) // 2 for term, own in pairs for row in range(len(term.names))]
+
+    @cached_property
+    def correlations(self) -> dict[int, int]:
+        """By the number of each serial term."""
+        serial = [number for number, term in enumerate(self.terms) if term.is_serial]
+        return {number: self._slices[-1].stop + place for place, number in enumerate(serial)}
+
+    @cached_property
+    def size(self) -> int:
+        return self._slices[-1].stop + len(self.correlations) + len(self.shapes)
+
+    def place_of(self, parameter: Parameter) -> int | None:
+        return (
+            self.size - len(self.shapes) + self.shapes.index(parameter.name) if parameter.name in self.shapes else None
+        )
+
+    def covariance(self, vector: Floats, term: int) -> Floats:
+        return triangle(vector[self.covariances[term]], mirrored=True)
+
+    def decay(self, vector: Floats, term: int) -> float:
+        """−log ρ of a serial term."""
+        return math.exp(vector[self.correlations[term]])
+
+    def shape(
+        self, family: Family, vector: Floats, log_dispersion: Values | None = None, trials: Values = 1.0
+    ) -> Shape:
+        """`log_dispersion` is what a dispersion formula predicts."""
+        natural: dict[int, Values] = dict(family.known)
+        for parameter in family.parameters:
+            if (place := self.place_of(parameter)) is not None:
+                natural[parameter.variable] = parameter.natural(vector.item(place))[0]
+            elif log_dispersion is not None:
+                natural[parameter.variable] = np.exp(np.clip(log_dispersion / parameter.power, -60.0, 60.0))
+        thresholds = vector[self.parts.get(THRESHOLD, slice(0))]
+        return Shape(natural.get(DISPERSION, 0.0), float(natural.get(EXTRA, 0.0)), trials, thresholds)
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether the mean has a predictor beside the intercept."""
+        return any(name != "(Intercept)" for name in self.coefficients[PREDICTOR_NAMES[MEAN]])
+
+
+@dataclass(frozen=True)
+class FewGroups:
+    """`engine.small_sample.Adjustment` for the coefficients on the user's scale."""
+
+    base: Floats
+    added: Floats
+    components: Floats
+    mean_squares: Floats
+    """For each variance: its mean square by REML, the noise within that, and their degrees of freedom."""
+    most_df: float
 
 
 @dataclass(frozen=True)
 class Estimates:
-    """The vector holds each part's coefficients, each random term's covariance root, and the dispersion."""
-
-    names: tuple[tuple[str, ...], ...]
-    """Of the coefficients, by part."""
-    terms: tuple[TermLayout, ...]
+    blocks: Blocks
     vector: Floats
-    covariance: Floats
+    wald: Floats
+    """The covariance as R has it, from the Hessian. It is zero along the directions below."""
+    aliases: Floats
+    """(directions, size) that change no fitted row."""
+    flat: Floats
+    """(directions, size) along which the likelihood does not change, mostly because the estimate is infinitely far out.
+    """
+    dropped: Bools
+    """The coefficients that are held at zero, because earlier ones stand for them."""
     unidentified: Bools
-    """Entries that the data do not fix: they could be moved, mostly to infinity, at no cost in likelihood."""
-
-    @property
-    def n_coefficients(self) -> int:
-        return sum(map(len, self.names))
-
-    def coefficient_slice(self, part: int) -> slice:
-        return slice(0, len(self.names[0])) if part == 0 else slice(len(self.names[0]), self.n_coefficients)
+    """The entries that the data do not fix, which those are among."""
+    spreads: Floats
+    """The size of what each entry multiplies, by which entries compare."""
+    few_groups: FewGroups | None = None
 
     @cached_property
-    def root_slices(self) -> list[slice]:
-        ends = accumulate((len(term.names) ** 2 for term in self.terms), initial=self.n_coefficients)
-        return [slice(begin, end) for begin, end in pairwise(ends)]
+    def covariance(self) -> Floats:
+        """With what few groups add."""
+        covariance, size = self.wald.copy(), self.blocks.n_coefficients
+        if self.few_groups:
+            covariance[:size, :size] += self.few_groups.added
+        return covariance
 
-    def root(self, term: int) -> Floats:
-        size = len(self.terms[term].names)
-        return self.vector[self.root_slices[term]].reshape(size, size)
+    def variances(self, jacobian: Floats) -> Floats:
+        """Of the quantities whose gradients are its rows."""
+        return np.maximum(np.einsum("ij,ij->i", jacobian @ self.covariance, jacobian), 0.0)
 
-    @property
-    def dispersion(self) -> float:
-        return float(self.vector[-1])
+    def inflations(self, jacobian: Floats) -> Floats:
+        """How many times as large those variances are as Wald's."""
+        return np.maximum(
+            self.variances(jacobian) / (np.einsum("ij,ij->i", jacobian @ self.wald, jacobian) + 1e-300), 1.0
+        )
 
-    @cached_property
-    def errors(self) -> Floats:
-        return np.where(self.unidentified, np.nan, np.sqrt(np.abs(self.covariance.diagonal())))
+    def degrees_of_freedom(self, jacobian: Floats) -> Floats:
+        """Satterthwaite's, for each quantity."""
+        if self.few_groups is None:
+            return np.full(len(jacobian), np.inf)
+        few, slopes = self.few_groups, jacobian[:, : self.blocks.n_coefficients]
+        variances = np.einsum("ij,ij->i", slopes @ few.base, slopes) + 1e-300
+        changes = np.einsum("mij,ij->mi", slopes @ few.components, slopes) / variances
+        found = np.maximum(2 / (np.einsum("mi,mi->i", changes, changes) + 1e-300), 1.0)
+        return np.minimum(np.where(found > _ENDLESS_DF, np.inf, found), few.most_df)
 
+    def joint_degrees_of_freedom(self, jacobian: Floats) -> tuple[float, float]:
+        """For a test of several quantities: the degrees of freedom of their covariance, and those of the F
+        distribution.
 
-def natural_vector(components: list[Component], parameters: list[Floats]) -> Floats:
-    pairs = list(zip(components, parameters, strict=True))
-    coefficients = [piece for component, values in pairs for piece in component.coefficients(values)]
-    roots = [root.ravel() for component, values in pairs for root in component.roots(values)]
-    return np.concatenate([*coefficients, *roots, [components[0].dispersion(parameters[0])]])
+        The covariance's errors are split into a common scale, as in an analysis of variance, and a Wishart's, as in
+        Hotelling's test. Both of those tests then come out exactly.
+        """
+        size, few = len(jacobian), self.few_groups
+        if few is None or size == 1:
+            return (float(self.degrees_of_freedom(jacobian)[0]),) * 2
+        slopes = jacobian[:, : self.blocks.n_coefficients]
+        changes = (
+            np.linalg.pinv(slopes @ few.base @ slopes.T, 1e-14, hermitian=True) @ slopes @ few.components @ slopes.T
+        )
+        of_trace, of_square = (
+            float((changes.trace(axis1=1, axis2=2) ** 2).sum()),
+            float(np.einsum("mij,mji", changes, changes)),
+        )
+        wishart = max((size * of_square - of_trace) / (size * (size + 2) * (size - 1)), 0.0)
+        common = max((of_square - size * (size + 1) * wishart) / (2 * size), 0.0)
+        if (wishart + common) * _ENDLESS_DF < 1:
+            return few.most_df, few.most_df
+        df = min(max(1 / (wishart + common), 1.0), few.most_df)
+        return df, max(df - (size - 1) * wishart / (wishart + common), min(df, 1.0))
 
-
-def jacobians(components: list[Component], parameters: list[Floats]) -> list[Floats]:
-    """For each component, the derivatives of the whole vector in its parameters."""
-    n_coefficients = sum(len(basis.transform) for component in components for basis in component.bases)
-    size = n_coefficients + sum(transform.size for component in components for transform in component.root_transforms)
-    next_coefficient, next_root = 0, n_coefficients
-    found = []
-    for component, values in zip(components, parameters, strict=True):
-        jacobian, column = np.zeros((size + 1, len(values))), 0
-        for basis in component.bases:
-            rows, rank = basis.transform.shape
-            jacobian[next_coefficient : next_coefficient + rows, column : column + rank] = basis.transform
-            next_coefficient, column = next_coefficient + rows, column + rank
-        for transform in component.root_transforms:
-            width = len(transform)
-            for row in range(width):
-                for place in range(row + 1):
-                    jacobian[next_root + place : next_root + width**2 : width, column] = transform[:, row]
-                    column += 1
-            next_root += width**2
-        if component.problem.density.dispersed:
-            jacobian[-1, -1] = component.scale * component.problem.density.dispersion(float(values[-1]))[1]
-        found.append(component.scale * jacobian)
-    return found
-
-
-def estimates_of(sample: Sample, components: list[Component], solutions: list[Solution]) -> Estimates:
-    parameters = [solution.parameters for solution in solutions]
-    vector = natural_vector(components, parameters)
-    covariance, unidentified = np.zeros((len(vector),) * 2), np.zeros(len(vector), bool)
-    first = 0
-    for component, solution, jacobian in zip(components, solutions, jacobians(components, parameters), strict=True):
-        covariance += jacobian @ solution.covariance @ jacobian.T
-        n_fixed = sum(len(basis.transform) for basis in component.bases)
-        if solution.converged and (len(solution.unidentified) or len(component.bases[0].aliases)):
-            unidentified[first : first + n_fixed] = _loose_coefficients(component, solution, jacobian[first:][:n_fixed])
-            loose = np.abs(solution.unidentified).max(axis=0, initial=0.0) > 0.05
-            loose[: component.problem.n_fixed] = False
-            unidentified |= jacobian[:, loose].any(axis=1)
-        if component.problem.terms and not component.problem.density.gaussian:
-            roots = slice(component.problem.n_fixed, len(solution.parameters) - component.problem.density.dispersed)
-            unidentified |= jacobian[:, roots][:, np.abs(solution.parameters[roots]) > BOUNDLESS_SD].any(axis=1)
-        first += n_fixed
-    if not all(solution.converged for solution in solutions):
-        covariance[:] = math.nan
-    terms = tuple(
-        TermLayout(number, sample.grouping(block).columns, block.names, sample.grouping(block).n_levels)
-        for number, part in enumerate(sample.parts)
-        for block in part.blocks
-    )
-    return Estimates(tuple(part.fixed.names for part in sample.parts), terms, vector, covariance, unidentified)
+    def moves_along(self, directions: Floats, jacobian: Floats, errors: Values = 0.0) -> Bools:
+        """Which quantities move along any of these directions, beside their standard errors."""
+        if not len(directions):
+            return np.zeros(len(jacobian), bool)
+        sizes = np.abs(jacobian / self.spreads).max(axis=1)[:, None] * np.abs(directions * self.spreads).max(axis=1)
+        return (np.abs(jacobian @ directions.T) > 1e-5 * sizes + np.asarray(errors)[..., None] / 30).any(axis=1)
 
 
-def _loose_coefficients(component: Component, solution: Solution, jacobian: Floats) -> Bools:
-    spreads = np.concatenate([basis.spreads for basis in component.bases])
-    flat = solution.unidentified
-    moves_fixed = np.linalg.norm(flat[:, : component.problem.n_fixed], axis=1) > 0.05
-    loose = involved(flat[moves_fixed] @ jacobian.T, spreads)
-    aliases = component.bases[0].aliases
-    loose[: aliases.shape[1]] |= involved(aliases, component.bases[0].spreads)
-    return loose
+def root_of(covariance: Floats) -> Floats:
+    """The lower-triangular root of a covariance matrix, which may be singular."""
+    root, left = np.zeros_like(covariance), covariance.copy()
+    for column in range(len(root)):
+        if left[column, column] > 1e-12 * covariance[column, column]:
+            root[column:, column] = left[column:, column] / math.sqrt(left[column, column])
+            left -= np.outer(root[:, column], root[:, column])
+    return root

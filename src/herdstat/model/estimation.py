@@ -1,89 +1,221 @@
 """Maximise a sample's likelihood."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
+
+from herdstat.engine.maximise import Method, Solution
+from herdstat.engine.profile import Profile
+from herdstat.engine.quadrature import MOST_POINTS_OF_TWO
 from herdstat.engine.search import Search, has_no_extra_zeros
-from herdstat.engine.solution import Solution
-from herdstat.errors import FitError
+from herdstat.engine.small_sample import Adjustment, adjust, mean_squares
+from herdstat.errors import FitError, HerdstatError
+from herdstat.families.table import MEAN
 from herdstat.formula.matrix import INTERCEPT
-from herdstat.model.components import Component, components_of
-from herdstat.model.estimates import Estimates, estimates_of
-from herdstat.model.identifiability import points_for, require_distinct_effects
-from herdstat.model.sample import Sample
+from herdstat.model.components import Component, Translation, translate
+from herdstat.model.estimates import Estimates, FewGroups
+from herdstat.model.sample import Sample, require_estimable
+from herdstat.runtime.arrays import Floats
 from herdstat.runtime.threads import sharing_cores
 
-_NO_RESIDUAL = -13.0  # the log of the residual SD over the outcome's
+_NO_RESIDUAL = -22.0  # the log of the residual variance over the outcome's
+_ROUGHEST_FIRST = ("laplace", "propagation", "quadrature", "exact")
 
 
 @dataclass(frozen=True)
 class Summary:
-    """How the fit came out, in plain JSON."""
+    """How the fit came out, in plain JSON types."""
 
     n: int
     loglik: float
     n_parameters: int
     converged: bool
+    integration: str
+    """exact, quadrature, propagation or laplace."""
     points: int
-    """Per random effect; 1 is Laplace."""
+    """The most for any random effect; 1 without quadrature."""
     points_suffice: bool
     no_extra_zeros: bool
     clipped: bool
     """See `Problem.clipped`."""
+    boundless: tuple[int, ...] = ()
+    """The variances, counted through all terms, that ran off towards infinity."""
 
 
 @dataclass(frozen=True)
 class Estimation:
     sample: Sample
-    components: list[Component]
+    translation: Translation
     solutions: list[Solution]
+    adjustments: list[Adjustment | None]
     estimates: Estimates
     summary: Summary
 
+    @cached_property
+    def profile(self) -> Profile:
+        return Profile(self.solutions)
 
-def estimate(sample: Sample, search: Search | None = None) -> Estimation:
+    def vector_at(self, parameters: Floats) -> tuple[Floats, Floats]:
+        """The user's vector and its Jacobian, at the parameters of all solutions end to end."""
+        first = len(self.solutions[0].parameters)
+        return self.translation.vector([parameters[:first], parameters[first:]][: len(self.solutions)])
+
+    @cached_property
+    def by_ml(self) -> "Estimation":
+        return estimate(self.sample.with_options(reml=False)) if self.sample.specification.reml else self
+
+    @cached_property
+    def for_few_groups(self) -> "Estimation":
+        """With the adjustment, which a fit with Wald's intervals lacks."""
+        is_wald = self.sample.specification.interval == "wald"
+        return _finished(self.sample.with_options(interval="t"), self.translation, self.solutions) if is_wald else self
+
+    def repeated(self, purpose: str) -> "Estimation":
+        """With a row for each animal, which is what can be simulated."""
+        return self if self.sample.outcome.weights is None else estimate(self.sample.repeated(purpose))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in self.__dict__.items() if name != "profile"}
+
+
+def estimate(sample: Sample, search: Search | None = None, corrected: bool | None = None) -> Estimation:
     """`search` may hold models of the same formula on the same rows, which then are not fitted again."""
-    require_distinct_effects(sample)
-    reml, points = sample.specification.reml, points_for(sample)
-    with sharing_cores(sample.n_rows, (grouping.n_levels for grouping in sample.groupings.values())):
-        components = components_of(sample)
-        # REML integrates the coefficients of the mean part alone.
-        solutions = [(search or Search(reml and each.parts[0] == 0, points)).solve(each.problem) for each in components]
-    if components[0].problem.density.gaussian and solutions[0].parameters[-1] < _NO_RESIDUAL:
+    require_estimable(sample)
+    specification, levels = sample.specification, (grouping.n_levels for grouping in sample.groupings.values())
+    with sharing_cores(sample.n_rows, levels):
+        translation = translate(sample)
+        _require_points_apply(translation, specification.quadrature)
+        solutions = [
+            # REML integrates the coefficients of the mean part alone, which is in the first component.
+            (search or Search(Method(specification.reml and not place, specification.quadrature, corrected))).solve(
+                each.problem
+            )
+            for place, each in enumerate(translation.components)
+        ]
+        first = solutions[0]
+        if first.problem.family.linear and first.problem.layout.shapes and first.parameters[-1] < _NO_RESIDUAL:
+            raise FitError(
+                f"Within groups, the model gives '{specification.outcome_name}' exactly, so the residual SD is zero "
+                "and there is no likelihood to maximise. If repeated rows are copies, keep one of each."
+            )
+        if specification.reml and not first.problem.family.linear and (len(first.flat) or not first.converged):
+            _require_finite_coefficients(estimate(sample.with_options(reml=False, interval="wald")))
+        return _finished(sample, translation, solutions)
+
+
+def _require_points_apply(translation: Translation, points: int | None) -> None:
+    for problem in (component.problem for component in translation.components if (points or 1) > 1):
+        if problem.terms and not problem.family.linear and not problem.quadrature_terms:
+            raise HerdstatError(
+                f"quadrature={points} needs one grouping factor with at most two effects per group, or two nested "
+                "intercepts. Leave it out, and this model is integrated by the Laplace approximation, corrected if "
+                "need be."
+            )
+        if sum(len(term.columns) for term in problem.terms) > 1 and (points or 1) > MOST_POINTS_OF_TWO:
+            raise HerdstatError(f"With two effects per group, quadrature can be at most {MOST_POINTS_OF_TWO}.")
+
+
+def _require_finite_coefficients(by_ml: Estimation) -> None:
+    blocks = by_ml.estimates.blocks
+    infinite = (by_ml.estimates.unidentified[: blocks.n_coefficients] & ~by_ml.estimates.dropped)[blocks.of(MEAN)]
+    loose = [
+        name
+        for name, is_loose in zip(blocks.coefficients["mean"], infinite, strict=True)
+        if is_loose and name != INTERCEPT
+    ]
+    if loose and by_ml.summary.converged:
         raise FitError(
-            f"Within groups, the model gives '{sample.specification.outcome_name}' exactly, so the residual SD is zero "
-            "and there is no likelihood to maximise. If repeated rows are copies, keep one of each."
+            f"Separation: {', '.join(map(repr, loose[:8]))} marks out rows in which "
+            f"'{by_ml.sample.specification.outcome_name}' is always at the end of its range, so the coefficient is "
+            "infinite and REML cannot integrate over it. Fit by ML, which gives it a one-sided limit."
         )
-    if reml and not solutions[0].converged:
-        _require_finite_coefficients(estimate(sample.by_ml()))
-    pairs = list(zip(components, solutions, strict=True))
+
+
+def _finished(sample: Sample, translation: Translation, solutions: list[Solution]) -> Estimation:
+    blocks, pairs = translation.blocks, list(zip(translation.components, solutions, strict=True))
+    vector, covariance, flat = np.zeros(blocks.size), np.zeros((blocks.size,) * 2), list[Floats]()
+    moved, boundless = np.zeros(blocks.size, bool), set[int]()
+    for component, solution in pairs:
+        share, jacobian = component.vector(solution.parameters)
+        vector, covariance = vector + share, covariance + jacobian @ solution.covariance @ jacobian.T
+        # A root can turn without changing its covariance matrix, which is no loss of information.
+        directions = solution.flat @ jacobian.T
+        flat += [
+            component.unsupported,
+            directions[np.abs(directions * translation.spreads).max(axis=1, initial=0.0) > 1e-4 * component.scale],
+        ]
+        moved |= component.mapping.any(axis=1)
+        for name in (solution.problem.layout.names[place] for place in solution.boundless.nonzero()[0].tolist()):
+            boundless.add(sum(len(term.names) for term in blocks.terms[: component.terms[name[1]]]) + name[2])
+    predictors = [predictor for term in blocks.terms for predictor in term.predictors]
+    converged = all(solution.converged for solution in solutions)
     summary = Summary(
-        n=sample.n_rows,
-        loglik=float(sum(solution.loglik + component.loglik_shift(solution.reml) for component, solution in pairs)),
+        n=sample.n,
+        loglik=float(sum(component.loglik(solution.loglik, solution.method.reml) for component, solution in pairs)),
         n_parameters=sum(len(solution.parameters) for solution in solutions),
-        converged=all(solution.converged for solution in solutions),
+        converged=converged and not any(predictors[place] == MEAN for place in boundless),
+        integration=min((solution.integration for solution in solutions), key=_ROUGHEST_FIRST.index),
         points=max(solution.points for solution in solutions),
         points_suffice=all(solution.points_suffice for solution in solutions),
         no_extra_zeros=has_no_extra_zeros(solutions[0]),
         clipped=solutions[0].problem.clipped and not has_no_extra_zeros(solutions[0]),
+        boundless=tuple(sorted(boundless)),
     )
-    estimation = Estimation(sample, components, solutions, estimates_of(sample, components, solutions), summary)
-    if sample.specification.family_name == "binomial":
-        _require_finite_coefficients(estimation)
-    return estimation
+    wanted = sample.specification.interval != "wald" and summary.converged
+    adjustments = [adjust(solution) if wanted else None for solution in solutions]
+    estimates = Estimates(
+        blocks,
+        vector,
+        covariance if converged else covariance * math.nan,
+        translation.aliases,
+        np.concatenate(flat),
+        ~moved[: blocks.n_coefficients],
+        ~moved,
+        translation.spreads,
+        _few_groups(sample, translation, vector, adjustments) if any(adjustments) else None,
+    )
+    if len(estimates.flat):
+        loose = estimates.moves_along(estimates.flat, np.eye(blocks.size), np.sqrt(np.abs(covariance.diagonal())))
+        estimates = replace(estimates, unidentified=loose | ~moved)
+    kept = [replace(solution, likelihood=None) for solution in solutions]
+    return Estimation(sample, translation, kept, adjustments, estimates, summary)
 
 
-def _require_finite_coefficients(estimation: Estimation) -> None:
-    estimates, specification = estimation.estimates, estimation.sample.specification
-    loose = [name for name, is_loose in zip(estimates.names[0], estimates.unidentified, strict=False) if is_loose]
-    if not loose or (loose == [INTERCEPT] and specification.family.is_count):
+def _few_groups(
+    sample: Sample, translation: Translation, vector: Floats, adjustments: list[Adjustment | None]
+) -> FewGroups:
+    blocks = translation.blocks
+    size, squares = blocks.n_coefficients, np.full((len(blocks.variances), 3), np.nan)
+    base, added, components = np.zeros((size, size)), np.zeros((size, size)), []
+    for component, adjustment in zip(translation.components, adjustments, strict=True):
+        if adjustment:
+            mapping = component.mapping[:size, : len(adjustment.base)]
+            base, added = base + mapping @ adjustment.base @ mapping.T, added + mapping @ adjustment.added @ mapping.T
+            components.append(mapping @ adjustment.components @ mapping.T)
+            _add_mean_squares(translation, component, adjustment, vector, squares)
+    residual = sample.n - int(np.count_nonzero(base.diagonal()))
+    return FewGroups(
+        base, added, np.concatenate(components), squares, max(residual, 1) if sample.family.dispersion else math.inf
+    )
+
+
+def _add_mean_squares(
+    translation: Translation, component: Component, adjustment: Adjustment, vector: Floats, out: Floats
+) -> None:
+    mapping = component.mapping[:, component.problem.layout.all_roots]
+    own = np.flatnonzero(mapping.any(axis=1))
+    if not len(own):
         return
-    terms = ", ".join(f"'{name}'" for name in [name for name in loose if name != INTERCEPT][:8] or loose)
-    if specification.family.is_count:
-        raise FitError(
-            f"Separation: {terms} marks out rows in which '{specification.outcome_name}' is always at its lowest, so "
-            "the coefficient is infinite and REML cannot integrate over it. Merge the level with another, or fit by ML."
-        )
-    raise FitError(
-        f"Separation: {terms} predicts '{specification.outcome_name}' perfectly in some or all rows, so the odds ratio "
-        "is zero or infinite and has no standard error. Merge the level with another, or take the term out."
+    mapping = mapping[own]
+    traces = np.linalg.solve(mapping.T, adjustment.traces) if len(own) > 1 else adjustment.traces / mapping[0]
+    columns = (
+        vector[own],
+        mapping @ adjustment.unbounded,
+        (mapping @ adjustment.covariance * mapping).sum(axis=1),
+        traces,
     )
+    for place, *values in zip(own.tolist(), *(column.tolist() for column in columns), strict=True):
+        if place in translation.blocks.variances:
+            out[translation.blocks.variances.index(place)] = mean_squares(*values)

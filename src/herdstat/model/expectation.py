@@ -1,156 +1,198 @@
-"""The mean and tail probabilities of rows, averaged over new groups, and their delta-method errors."""
+"""What is expected of rows, averaged over the effects of new groups, and its gradient in the estimates."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
-from herdstat.families.distributions import expit
-from herdstat.families.normal import normal_rule
-from herdstat.model.core import Core
-from herdstat.model.rows import Rows
+from herdstat.engine.problem import lower_triangle
+from herdstat.families.family import Family, Shape, Values
+from herdstat.families.normal import averaging_rule
+from herdstat.families.table import DISPERSION
+from herdstat.model.estimates import THRESHOLD
+from herdstat.model.fitted import Model
+from herdstat.model.rows import Predictors, Rows
 from herdstat.runtime.arrays import Floats
 
-_STEP = 1e-5
+_STEP = 1e-6
+_SHARPEST = 40.0
 
 
 @dataclass(frozen=True)
-class Quantity:
-    given_predictor: Callable[[Floats, float], Floats]
-    """From the mean part's predictor and the dispersion, its value in a row that the zero part lets through."""
+class Measure:
+    """Something about one row's outcome, such as its mean or the chance that it is zero."""
+
+    given: Callable[[Floats, Shape], Floats]
+    """From the mean predictor, its value in a row that the zero part lets through."""
+    low: Values
+    high: Values
+    """Its range."""
     if_zero: float = 0.0
     """Its value in a row that the zero part makes zero."""
     is_exponential: bool = False
-    """Whether it is proportional to e^predictor, and so averages in closed form."""
+    """Whether it is proportional to e^predictor."""
+    is_linear: bool = False
     sharpness: float = 1.0
-    """How quickly it can change with the predictor, which sets the number of points to average over."""
+    """How many times as quickly as a logistic curve it can turn."""
 
 
-@dataclass(frozen=True)
-class Linearised:
-    """A quantity by row, and its derivatives there."""
-
-    value: Floats
-    by_centre: Floats
-    by_variance: Floats
-    """Both (parts, rows)."""
-    by_dispersion: Floats
-
-
-def mean_of(core: Core, rows: Rows) -> Quantity:
-    distribution = core.family.distribution
-    return Quantity(
-        lambda predictor, dispersion: rows.multiplier * distribution.mean(predictor, dispersion, rows.trials),
-        is_exponential=core.family.is_count and core.family.zeros != "hurdle",
+def mean_of(family: Family, rows: Rows) -> Measure:
+    low, high = family.mean_range(Shape(trials=rows.trials))
+    return Measure(
+        lambda predictor, shape: rows.multiplier * family.mean(predictor, shape),
+        low,
+        high,
+        is_exponential=family.exponential,
+        is_linear=family.linear,
     )
 
 
-def zero_of(core: Core, rows: Rows) -> Quantity:
-    distribution = core.family.distribution
-    return Quantity(lambda predictor, dispersion: distribution.zero(predictor, dispersion, rows.trials), 1.0)
+def zero_of(family: Family) -> Measure:
+    return Measure(family.zero, 0.0, 1.0, if_zero=1.0, sharpness=1.5)
 
 
-def above(core: Core, rows: Rows, threshold: float) -> Quantity:
-    family = core.family
-    if family.name == "gaussian":
-        count, sharpness = threshold + 0 * rows.multiplier, core.estimates.dispersion**-0.5
+def above(family: Family, rows: Rows, threshold: float, shape: Shape) -> Measure:
+    value = (
+        np.floor(threshold / rows.multiplier + 1e-9)
+        if "multiplier" in family.options or "trials" in family.options
+        else threshold
+    )
+    # The curve is as steep as the outcome's SD is small, on the predictor's scale.
+    at = np.array([0.0 if family.link != "log" else np.log(max(float(np.max(value)), 0.5))])
+    typical = Shape(
+        float(np.min(shape.dispersion)),
+        shape.extra,
+        float(np.nan_to_num(np.max(shape.trials), nan=1)),
+        shape.thresholds,
+    )
+    slope = (family.mean(at + 0.01, typical) - family.mean(at - 0.01, typical)) / 0.02
+    sharpness = float((slope / np.sqrt(family.variance(at, typical) + 1e-12))[0])
+    return Measure(
+        lambda predictor, shape: family.above(value, predictor, shape),
+        0.0,
+        1.0,
+        sharpness=sharpness if family.linear else max(1.5, sharpness),
+    )
+
+
+class _Average:
+    """Nodes for new groups' effects on the mean predictor, and at each the mean chance of passing the zero part."""
+
+    def __init__(self, measure: Measure, predictors: Predictors) -> None:
+        (centre, *zero), (variance, *of_zero) = predictors.centres, predictors.covariances
+        sd = np.sqrt(variance)
+        self.measure, widest = measure, float(sd.max(initial=0.0))
+        if measure.is_exponential or measure.is_linear or not widest:
+            # Weighting a normal by e^η only moves it, and with it the zero predictor.
+            self.weights, self.nodes = np.ones(1), [centre + variance / 2 if measure.is_exponential else centre]
+            moved, left = (
+                ([zero[0] + (of_zero[0] if measure.is_exponential else 0.0)], of_zero[1]) if zero else ([], sd)
+            )
+        else:
+            slope = of_zero[0] / np.maximum(sd, 1e-100) if zero else 0 * sd
+            spread = max(widest * measure.sharpness, float(np.abs(slope).max()))
+            nodes, self.weights = averaging_rule(
+                min(spread, 10 * _SHARPEST), widest if np.all(measure.high == np.inf) else 0.0
+            )
+            self.nodes = [centre + node * sd for node in nodes.tolist()]
+            moved = [zero[0] + node * slope for node in (nodes.tolist() if slope.any() else [0.0])] if zero else []
+            left = np.maximum(of_zero[1] - slope**2, 0.0) if zero else sd
+        self.passing = [_passing(each, np.sqrt(left)) for each in moved] or [np.array([[1.0], [0.0], [0.0]])]
+
+    def __call__(self, shape: Shape, shift: float = 0.0) -> Floats:
+        """(3, rows): the average less its value for a zero, and its first two derivatives in the zero predictor."""
+        total: Values = 0.0
+        for place, (node, weight) in enumerate(zip(self.nodes, self.weights.tolist(), strict=True)):
+            value = self.measure.given(node + shift, shape) - self.measure.if_zero
+            total = total + self.passing[place % len(self.passing)] * (weight * value)
+        return np.asarray(total)
+
+
+def _passing(centre: Floats, sd: Floats) -> Floats:
+    nodes, weights = averaging_rule(float(sd.max(initial=0.0)))
+    passing = expit(-(centre + nodes[:, None] * sd))
+    spread = passing * (1 - passing)
+    return np.array([weights @ passing, -weights @ spread, weights @ (spread * (1 - 2 * passing))])
+
+
+def expected(measure: Measure, predictors: Predictors) -> Floats:
+    return measure.if_zero + _Average(measure, predictors)(predictors.shape)[0]
+
+
+class Linearised(NamedTuple):
+    values: Floats
+    gradient: Floats
+    """(size, rows), in the estimates."""
+    variance: Floats
+    """What the errors of known groups' effects add."""
+
+
+def linearise(model: Model, rows: Rows, measure: Measure, vector: Floats) -> Linearised:
+    """A normal average obeys the heat equation: its slope in a variance is half its curvature in the centre."""
+    blocks, predictors = model.estimates.blocks, rows.predictors(model, vector)
+    average, shape = _Average(measure, predictors), predictors.shape
+    here = average(shape)
+    if measure.is_exponential or measure.is_linear:
+        slopes, bend = (here, here[0]) if measure.is_exponential else (1 + 0 * here, 0 * here[0])
     else:
-        count = np.floor(threshold / rows.multiplier + 1e-9)
-        sharpness = float(np.sqrt(1 + np.max(count)))
-    return Quantity(
-        lambda predictor, dispersion: family.distribution.above(count, predictor, dispersion, rows.trials),
-        sharpness=sharpness,
-    )
+        step = 1e-3 / measure.sharpness
+        up, down = average(shape, step), average(shape, -step)
+        slopes, bend = (up - down) / (2 * step), (up[0] + down[0] - 2 * here[0]) / step**2
+    by_centre, by_covariance = [slopes[0], here[1]], [bend / 2, slopes[1], here[2] / 2]
+    gradient = np.zeros((blocks.size, len(rows)))
+    for predictor, matrix in rows.design.fixed.items():
+        if predictor != DISPERSION:
+            np.multiply(matrix.values, by_centre[predictor], out=gradient[blocks.of(predictor)])
+        elif model.family.dispersion and not measure.is_linear:
+            moved = average(replace(shape, dispersion=shape.dispersion * (1 + _STEP)))[0]
+            gradient[blocks.of(predictor)] = matrix.values * (
+                (moved - here[0]) / (_STEP * model.family.dispersion.power)
+            )
+    others = [
+        *range(*blocks.parts.get(THRESHOLD, slice(0)).indices(blocks.size)),
+        *range(blocks.size - len(blocks.shapes), blocks.size),
+    ]
+    for place in others if not measure.is_linear else ():
+        nudged = vector + _STEP * (np.arange(blocks.size) == place)
+        moved_shape = blocks.shape(model.family, nudged, trials=shape.trials)
+        moved_shape = (
+            replace(moved_shape, dispersion=shape.dispersion) if DISPERSION in rows.design.fixed else moved_shape
+        )
+        gradient[place] = (
+            (average(moved_shape)[0] - here[0]) / _STEP if vector[place] or place < blocks.n_coefficients else 0.0
+        )
 
-
-def normal_average(
-    function: Callable[[Floats], Floats], centre: Floats, variance: Floats, sharpness: float = 1
-) -> Floats:
-    """E f(centre + √variance·z), by a trapezoid rule fine enough for the steepest row."""
-    spread = np.sqrt(variance)
-    if not (widest := float(spread.max(initial=0.0))):
-        return function(centre)
-    if widest * sharpness < 1.0:
-        nodes, weights = normal_rule(15)
-    else:
-        # A mean is heaviest `widest` out, so the rule reaches beyond that.
-        reach = 6.5 + min(widest, 10.0)
-        nodes = np.linspace(-reach, reach, min(401, 1 + int(2 * reach * widest * sharpness / 0.6)))
-        weights = np.exp(-0.5 * nodes**2) / np.exp(-0.5 * nodes**2).sum()
-    total = np.zeros_like(centre)
-    for node, weight in zip(nodes.ravel(), weights, strict=True):
-        total += weight * function(centre + node * spread)
-    return total
-
-
-def expected(quantity: Quantity, centre: Floats, variance: Floats, dispersion: float) -> Floats:
-    through = _through(quantity, centre[0], variance[0], dispersion)
-    if len(centre) == 1:
-        return through
-    # The two parts' effects are independent, so each is averaged on its own.
-    zero = normal_average(expit, centre[1], variance[1])
-    return zero * quantity.if_zero + (1 - zero) * through
-
-
-def _through(quantity: Quantity, centre: Floats, variance: Floats, dispersion: float) -> Floats:
-    if quantity.is_exponential:
-        return quantity.given_predictor(centre + variance / 2, dispersion)
-    return normal_average(lambda x: quantity.given_predictor(x, dispersion), centre, variance, quantity.sharpness)
-
-
-def linearise(core: Core, quantity: Quantity, centre: Floats, variance: Floats) -> Linearised:
-    dispersion = core.estimates.dispersion
-    unit = dispersion**0.5 if core.family.name == "gaussian" else 1.0
-    through, by_centre, by_variance = _with_slopes(
-        lambda centre, variance: _through(quantity, centre, variance, dispersion), centre[0], variance[0], unit
-    )
-    by_dispersion = np.zeros_like(through)
-    if dispersion and not quantity.is_exponential:
-        moved = _through(quantity, centre[0], variance[0], dispersion * (1 + _STEP))
-        by_dispersion = (moved - through) / (dispersion * _STEP)
-    if len(centre) == 1:
-        return Linearised(through, by_centre[None], by_variance[None], by_dispersion)
-    zero, *slopes = _with_slopes(
-        lambda centre, variance: normal_average(expit, centre, variance), centre[1], variance[1]
-    )
-    gap, share = quantity.if_zero - through, 1 - zero
-    return Linearised(
-        zero * quantity.if_zero + share * through,
-        np.array([share * by_centre, gap * slopes[0]]),
-        np.array([share * by_variance, gap * slopes[1]]),
-        share * by_dispersion,
-    )
-
-
-def _with_slopes(
-    function: Callable[[Floats, Floats], Floats], centre: Floats, variance: Floats, unit: float = 1.0
-) -> tuple[Floats, Floats, Floats]:
-    """A normal average obeys the heat equation: its slope in the variance is half its curvature in the centre."""
-    step = 1e-3 * unit
-    low, value, high = (function(centre + shift, variance) for shift in (-step, 0.0, step))
-    return value, (high - low) / (2 * step), (high + low - 2 * value) / (2 * step * step)
-
-
-def gradients(core: Core, rows: Rows, slopes: Linearised) -> tuple[Floats, Floats]:
-    """(parameters, rows): derivatives in the estimates; and (rows,): the variance that known groups' effects add."""
-    estimates = core.estimates
-    gradient = np.zeros((len(estimates.vector), len(rows)))
-    for part, design in enumerate(rows.parts):
-        np.multiply(design.fixed.values, slopes.by_centre[part], out=gradient[estimates.coefficient_slice(part)])
-    gradient[-1] = slopes.by_dispersion
-    reaching = []
-    for term, (block, loading) in enumerate(zip(rows.blocks, rows.loadings(estimates), strict=True)):
-        part, levels = estimates.terms[term].part, rows.levels[term]
-        by_root = block.values[:, None] * (loading * (2 * slopes.by_variance[part] * (levels < 0)))
-        gradient[estimates.root_slices[term]] = by_root.reshape(-1, len(rows))
-        if (levels >= 0).any():
-            by_effect = loading * (slopes.by_centre[part] * (levels >= 0))
-            reaching += list(zip(core.effects.places[term][levels].T, by_effect, strict=True))
+    reaching: list[Any] = []
+    for term, block in enumerate(rows.design.blocks):
+        weights, unknown = rows.shares(model, vector, term)
+        for place, (a, b) in enumerate(
+            lower_triangle(len(block.names)) if np.any(unknown) else (), blocks.covariances[term].start
+        ):
+            first, other = block.predictors[a], block.predictors[b]
+            gradient[place] = (
+                (1 + (a != b and first == other))
+                * by_covariance[first + other]
+                * unknown
+                * block.values[a]
+                * block.values[b]
+            )
+        if not weights.any():
+            continue
+        effects = model.particulars.effects
+        by_mode = effects.transforms[term].T @ (block.values * [by_centre[predictor] for predictor in block.predictors])
+        for levels, weight in zip(rows.placements[term].levels, weights, strict=True):
+            reaching += zip(effects.places[term][levels].T, by_mode * weight, strict=True)
+        if rows.placements[term].gaps is not None:
+            nudged = vector + _STEP * (np.arange(blocks.size) == blocks.correlations[term])
+            gradient[blocks.correlations[term]] = (
+                expected(measure, rows.predictors(model, nudged)) - measure.if_zero - here[0]
+            ) / _STEP
     variance = np.zeros(len(rows))
     for index, (places, slope) in enumerate(reaching):
-        for row, moves in zip(gradient, core.effects.sensitivity.T, strict=False):
-            row += moves[places] * slope
-        variance += slope**2 * core.effects.variances[places]
+        gradient[: blocks.n_coefficients] += effects.sensitivity.T.take(places, axis=1) * slope
+        variance += slope**2 * effects.variances[places]
         for other_places, other_slope in reaching[:index]:
-            variance += 2 * slope * other_slope * core.effects.covariance(places, other_places)
-    return gradient, variance
+            variance += 2 * slope * other_slope * effects.covariance(places, other_places)
+    return Linearised(measure.if_zero + here[0], gradient, variance)

@@ -1,98 +1,163 @@
-"""`hs.fit`."""
+"""`hs.fit`, and the making of a `Fit` from an estimation or from a saved file."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 from herdstat.data import Data
 from herdstat.data.spelling import as_text
-from herdstat.errors import require_choice, require_flag
-from herdstat.model.core import Core
-from herdstat.model.description import describe
-from herdstat.model.effects import effects_of
+from herdstat.errors import HerdstatError, require_flag
+from herdstat.families.binomial import Accuracy, checked_accuracies
+from herdstat.families.catalogue import USUAL, family_named
+from herdstat.model.description import DescribedRows
 from herdstat.model.estimation import Estimation, estimate
-from herdstat.model.intervals import METHODS, find_intervals
+from herdstat.model.fitted import Model
+from herdstat.model.parameters import find_intervals
 from herdstat.model.result import Fit
 from herdstat.model.sample import read_sample
+from herdstat.model.saving import restore_model
+from herdstat.model.selection import require_usual_family_suits
 from herdstat.model.specification import Specification
 from herdstat.results.calls import call_text
 from herdstat.results.files import inputs_of
 from herdstat.results.result import Origin
+from herdstat.runtime.threads import keeps_to_jobs
 
 
+@keeps_to_jobs
 def fit(
     formula: str,
     data: Data,
-    family: str = "negbin",
+    family: str | None = None,
     *,
     zero: str | None = None,
+    correlate: bool | None = None,
+    dispersion: str | None = None,
     trials: str | None = None,
+    weights: str | None = None,
     multiplier: float | str | None = None,
     event: object = None,
+    scores: Sequence[object] | None = None,
+    sensitivity: Accuracy | None = None,
+    specificity: Accuracy | None = None,
     quadrature: int | None = None,
     reml: bool | None = None,
-    interval: str = "wald",
+    interval: str = "t",
     draws: int = 999,
     sheet: str | int | None = None,
     seed: int = 0,
     jobs: int | None = None,
 ) -> Fit:
-    """Fit a model with any nested and crossed random effects.
+    """Fit a model of one outcome, with any nested, crossed or serial effects of herds and animals.
 
-    Args:
-        formula: As lme4 reads it, such as `"eggs ~ age + offset(log(grams)) + (1|farm/pen)"`.
-        data: A pandas or polars frame, or the path of a file.
-        family: gaussian, binomial, poisson, negbin, negbin1, zip, zinb, hurdle-poisson or hurdle-negbin.
-        zero: The formula for the chance of a zero. By default it has the fixed terms of `formula`; a hurdle's also has
-            its random intercepts, and its offset as a covariate.
-        trials: The column with the binomial denominator.
-        multiplier: The number, or column, by which the counts were scaled up.
-        event: Which of a binomial outcome's two values is the event.
-        quadrature: Points per random effect; 1 is Laplace. By default as many as matter, where quadrature applies.
-        reml: Integrate out the fixed effects. By default only for the Gaussian family.
-        interval: wald, profile or bootstrap.
-        draws: Refits for the bootstrap.
-        sheet: A workbook's sheet.
-        seed: For the bootstrap.
-        jobs: Cores for the bootstrap.
+    Parameters
+    ----------
+    formula
+        The model as R's lme4 reads it, such as `"eggs ~ age + offset(log(grams)) + (1|farm/pen)"`.
+    data
+        A pandas or polars frame, or the path of a file.
+    family
+        For counts it is poisson, negbin, negbin1, compois, zip, zinb, hurdle-poisson or hurdle-negbin. For yes/no
+        results and proportions it is binomial or betabinomial, for measurements gaussian, lognormal, gamma or tweedie,
+        and for scores ordinal. By default it is negbin.
+    zero
+        The formula for the chance of a zero. By default it has the fixed terms and random intercepts of `formula`, and
+        a hurdle's also has its offset as a covariate.
+    correlate
+        Whether a group's intercepts in the two parts are correlated. By default they are unless `zero` is given.
+    dispersion
+        A formula for the logarithm of the family's dispersion, such as `"~ breed"`.
+    trials
+        The column with the number of animals tested. The outcome is then the number, or the proportion, that were
+        positive.
+    weights
+        The column with the number of animals that each row stands for.
+    multiplier
+        The number, or the column, by which the counts were scaled up, as 50 often is for eggs per gram.
+    event
+        Which of a binomial outcome's two values is the event, where that is not plain.
+    scores
+        An ordinal outcome's scores from the lowest up, where they are words.
+    sensitivity, specificity
+        Those of the test behind a binomial outcome, which makes the model one of true infection. Each is a proportion,
+        or the right results and the number tested, as in `(196, 200)`.
+    quadrature
+        The number of points for each random effect; 1 is the Laplace approximation. By default each group gets as many
+        as it needs, and models that quadrature cannot integrate get Laplace, corrected where it is biased.
+    reml
+        Whether to integrate the fixed effects out. By default that is done only for the Gaussian family.
+    interval
+        `t` allows for few herds. `wald` gives R's normal intervals, and `profile` and `bootstrap` take longer.
+    draws
+        The number of refits for the bootstrap.
+    sheet
+        The sheet to read, if `data` is a workbook.
+    seed
+        The seed of the bootstrap.
+    jobs
+        The number of cores for the bootstrap.
+
+    Returns
+    -------
+    Fit
+        If the maximum was not found, `converged` is false and the fit refuses to be used.
+
+    Raises
+    ------
+    HerdstatError
+        If the formula, an option or a cell of the data cannot be used, or the data cannot support the model.
+
+    Examples
+    --------
+    >>> import herdstat as hs
+    >>> fit = hs.fit("eggs ~ arm + age + (1|village)", hs.example("eggs"), family="zinb")
+    >>> fit.tests[["term", "df"]]
+      term  df
+    0  arm   2
+    1  age   2
     """
-    require_choice("interval", interval, METHODS)
+    given = locals()
     require_flag("reml", False if reml is None else reml)
-    specification = Specification(
-        formula,
-        family,
-        zero,
-        trials,
-        multiplier,
-        None if event is None else as_text(event),
-        quadrature,
-        family == "gaussian" if reml is None else bool(reml),
-    )
-    result = fit_of(estimate(read_sample(specification, data, sheet)), data, sheet)
-    if interval == "wald" or not result.converged:
+    name = USUAL if family is None else family
+    options = model_options(given)
+    options["reml"] = family_named(name).linear if reml is None else bool(reml)
+    estimation = estimate(read_sample(Specification(family_name=name, **options), data, sheet))
+    if family is None:
+        require_usual_family_suits(estimation)
+    result = fit_of(estimation, data, sheet)
+    if interval in ("t", "wald") or not result.converged:
         return result
-    found = find_intervals(result.core, result.estimation, interval, 0.95, draws, seed, jobs)
-    origin = replace(result.origin, call=call_text(fit, locals()), seed=seed if interval == "bootstrap" else None)
+    found = find_intervals(result.model, estimation, interval, 0.95, draws, seed, jobs)
+    origin = replace(result.origin, call=call_text(fit, given), seed=seed if interval == "bootstrap" else None)
     return replace(result, found_intervals=found, origin=origin)
+
+
+def model_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Those of a call's arguments that belong in a `Specification`, in its types."""
+    options = {name: given[name] for name in Specification.__dataclass_fields__ if given.get(name) is not None}
+    if "event" in options:
+        options["event"] = as_text(options["event"])
+    if "scores" in options:
+        if isinstance(options["scores"], str) or not hasattr(options["scores"], "__iter__"):
+            raise HerdstatError(f"scores must list the scores from the lowest up, not {options['scores']!r}.")
+        options["scores"] = tuple(map(as_text, options["scores"]))
+    accuracies = zip(
+        ("sensitivity", "specificity"),
+        checked_accuracies(given.get("sensitivity"), given.get("specificity")),
+        strict=True,
+    )
+    return options | {name: accuracy for name, accuracy in accuracies if name in options}
 
 
 def fit_of(estimation: Estimation, data: Data, sheet: str | int | None = None) -> Fit:
     """`data` and `sheet` are as the user gave them, to name in the call."""
-    sample = estimation.sample
-    model, path = sample.specification, sample.variables.table.path
-    reml = None if model.reml == (model.family_name == "gaussian") else model.reml
-    call = call_text(fit, vars(model) | {"data": data, "family": model.family_name, "reml": reml, "sheet": sheet})
-    origin = Origin(call, notes=sample.variables.notes, inputs=inputs_of(path))
-    return Fit(origin=origin, core=core_of(estimation), estimation=estimation)
+    sample, model = estimation.sample, Model.of(estimation)
+    options = vars(sample.specification) | {"data": data, "family": sample.family.name, "sheet": sheet}
+    options["reml"] = None if options["reml"] == sample.family.linear else options["reml"]
+    origin = Origin(call_text(fit, options), notes=sample.notes, inputs=inputs_of(sample.variables.table.path))
+    return Fit(origin=origin, model=model, description=DescribedRows(model, estimation), estimation=estimation)
 
 
-def core_of(estimation: Estimation) -> Core:
-    sample = estimation.sample
-    return Core(
-        sample.specification,
-        sample.variables.coding,
-        sample.event,
-        estimation.estimates,
-        estimation.summary,
-        partial(effects_of, estimation),
-        partial(describe, sample=sample),
-    )
+def restore(payload: dict[str, Any], version: int) -> Fit:
+    model, description, intervals, origin = restore_model(payload, version)
+    return Fit(origin=origin, model=model, description=description, estimation=None, found_intervals=intervals)

@@ -1,18 +1,31 @@
 """The outcome as the engine needs it, or a message that says what is wrong with it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from herdstat.data import Table
-from herdstat.errors import DataError
+from herdstat.data.numbers import is_number
+from herdstat.data.spelling import as_text
+from herdstat.errors import DataError, did_you_mean
+from herdstat.families.family import Values, whole_number_faults
 from herdstat.formula.variables import Variables
 from herdstat.model.specification import Specification
-from herdstat.runtime.arrays import Floats
+from herdstat.runtime.arrays import Bools, Floats
 
-LARGEST_COUNT = 1e12
+MOST_SCORES = 50
 _CHANCE_OF_DIVISOR = 1e-4
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What the outcome's numbers stand for."""
+
+    event: str | None = None
+    scores: dict[str, float] | None = None
+    """The value of each score that was seen, from the lowest up."""
 
 
 @dataclass(frozen=True)
@@ -20,106 +33,171 @@ class Outcome:
     values: Floats
     """For counts, what was counted: the column over its multiplier."""
     trials: Floats | None = None
+    weights: Floats | None = None
+    meaning: Meaning = Meaning()
 
 
-def read_outcome_columns(specification: Specification, table: Table) -> tuple[dict[str, Floats], str | None]:
-    """The numbers that make up the outcome, and the label of the event if it has two values."""
-    outcome = specification.mean_formula.outcome
-    numbers = {column: table.numbers(column) for column in specification.size_columns}
-    if (
-        specification.family_name == "binomial"
-        and not specification.trials
-        and len(outcome) == 1
-        and not outcome[0].tree
-    ):
-        events, label = table.events(outcome[0].text, specification.event)
-        return numbers | {outcome[0].text: events}, label
-    return numbers | {each.text: table.numbers(each.text) for each in outcome if each.tree is None}, None
+def read_outcome_columns(specification: Specification, table: Table) -> tuple[dict[str, Floats], Meaning]:
+    """The numbers of the trials, multipliers, weights and an outcome that is a bare column."""
+    outcome, options = specification.mean_formula.outcome, specification.family.options
+    numbers, name = {column: table.numbers(column) for column in specification.size_columns}, outcome[0].text
+    if outcome[0].tree is None and "event" in options and not specification.has_trials:
+        numbers[name], event = table.events(name, specification.event)
+        return numbers, Meaning(event)
+    if outcome[0].tree is None and "scores" in options:
+        numbers[name], scores = _scores(table, name, specification.scores)
+        return numbers, Meaning(scores=scores)
+    return numbers | {each.text: table.numbers(each.text) for each in outcome if each.tree is None}, Meaning()
 
 
-def multipliers(specification: Specification, variables: Variables) -> Floats | float:
+def _scores(table: Table, name: str, given: tuple[str, ...] | None) -> tuple[Floats, dict[str, float] | None]:
+    order = given or table.order(name)
+    if not order and table.kind(name) == "number":
+        return table.numbers(name), None
+    factor = table.factor(name)
+    if not order:
+        raise DataError(
+            f"In {table.source}, the scores of '{name}' are words, whose order must be given. List them from the "
+            f"lowest up, as in scores={list(factor.levels[:5])} (--scores in the command), in the right order."
+        )
+    if len(set(order)) < len(order):
+        raise DataError(f"scores lists a score twice: {list(order)}.")
+    places = factor.places_in(order)
+    if (unknown := (places < 0) & (factor.codes >= 0)).any():
+        label = factor.levels[factor.codes[unknown.argmax()]]
+        problem = f"'{label}' is not one of the scores.{did_you_mean(label, order)} They are: {', '.join(order)}"
+        raise table.error(name, int(unknown.argmax()), problem)
+    values = np.array([float(each) for each in order]) if all(map(is_number, order)) else np.zeros(len(order))
+    values = values if (np.diff(values) > 0).all() else np.arange(1.0, len(order) + 1)
+    return np.append(values, np.nan)[places], dict(zip(order, values.tolist(), strict=True))
+
+
+def multipliers(specification: Specification, variables: Variables) -> Values:
     given = specification.multiplier
     if not isinstance(given, str):
         return float(given or 1.0)
     values = variables.numbers[given]
-    if (bad := values <= 0).any():
-        raise variables.error(given, bad, f"a multiplier must be above 0, not {values[bad][0]:g}")
+    _refuse(variables, given, values, [(values <= 0, "a multiplier must be above 0, not {}")])
     return values
 
 
-def trials_of(specification: Specification, variables: Variables) -> Floats | None:
-    """None also for new rows that lack the column."""
-    if specification.trials not in variables.numbers:
+def weights_of(specification: Specification, variables: Variables) -> Floats | None:
+    if specification.weights not in variables.numbers:
         return None
-    assert specification.trials is not None
-    return _whole(variables, specification.trials, variables.numbers[specification.trials], "number of trials")
+    assert specification.weights is not None
+    advice = " Weights are the numbers of animals that rows stand for; survey weights are for hs.prevalence."
+    return _whole(variables, specification.weights, variables.numbers[specification.weights], "weight", advice)
 
 
-def outcome_of(specification: Specification, variables: Variables) -> Outcome:
-    expressions = specification.mean_formula.outcome
-    values, column = variables.evaluate_numbers(expressions[0]), expressions[0].columns[0]
+def trials_of(specification: Specification, variables: Variables) -> Floats | None:
+    """None also for new rows that lack what they are worked out from."""
+    first, *others = specification.mean_formula.outcome
+    if specification.trials:
+        values = variables.numbers.get(specification.trials)
+        return None if values is None else _whole(variables, specification.trials, values, "number of trials")
+    if not specification.has_trials:
+        return None
+    parts = [first, *others] if others else list(first.ratio or ())[1:]
+    # In cbind(sick, n - sick) the events cancel, so new rows need only n.
+    absent = [column for part in parts for column in part.columns if column not in variables.numbers]
+    totals = []
+    for stand_in in (1.0, 2.0) if absent else (0.0,):
+        filled = dict.fromkeys(absent, np.full(len(variables.rows), stand_in))
+        totals.append(sum(map(replace(variables, numbers={**variables.numbers, **filled}).evaluate_numbers, parts)))
+    known = [column for part in parts for column in part.columns if column not in absent]
+    if not known or not np.allclose(totals[0], totals[-1]):
+        return None
+    return _whole(variables, known[-1], np.asarray(totals[0]), "number of trials")
+
+
+def outcome_of(specification: Specification, variables: Variables, meaning: Meaning) -> Outcome:
+    (first, *others), family = specification.mean_formula.outcome, specification.family
+    is_quotient = specification.has_trials and first.ratio and not (others or specification.trials)
+    values, column = (
+        variables.evaluate_numbers(first.ratio[0] if first.ratio and is_quotient else first),
+        first.columns[0],
+    )
     place = f"In {variables.table.source}, the outcome '{specification.outcome_name}'"
     if values.ndim > 1:
         raise DataError(f"{place} has several columns; it must have one.")
-    if specification.family.is_count:
-        return Outcome(_counts(specification, variables, values, column, place))
-    if specification.family_name == "gaussian":
-        if values.min() == values.max():
-            raise DataError(f"{place} is {values[0]:g} in every row, so there is nothing to model.")
-        return Outcome(values)
-    values, trials = _whole(variables, column, values, "number of events"), trials_of(specification, variables)
-    if len(expressions) > 1:
-        failures = variables.evaluate_numbers(expressions[1])
-        trials = values + _whole(variables, expressions[1].columns[0], failures, "number without the event")
-    limit = 1.0 if trials is None else trials
-    if (bad := values > limit).any():
-        most = np.broadcast_to(limit, values.shape)[bad][0]
-        raise variables.error(column, bad, f"{values[bad][0]:g} events is more than the {most:g} trials")
-    if not values.any() or (values == limit).all():
-        which = "every" if values.any() else "no"
-        raise DataError(f"{place} has only one value: the event happened in {which} row. A model needs both outcomes.")
-    return Outcome(values, trials)
+    for failures in others:
+        _whole(variables, column, values, "number of events")
+        _whole(variables, failures.columns[0], variables.evaluate_numbers(failures), "number without the event")
+    trials = trials_of(specification, variables)
+    if specification.trials and trials is not None and values.max() <= 1 and (np.rint(values) != values).any():
+        values = _events(variables, column, values, trials)
+    if specification.multiplier is not None:
+        values = _counted(variables, column, values, multipliers(specification, variables))
+    _refuse(variables, column, values, family.faults(values, 1.0 if trials is None else trials))
+    if "scores" in family.options:
+        meaning = Meaning(scores=_seen_scores(values, meaning.scores, place))
+    elif family.discrete:
+        values = np.rint(values)
+    if "multiplier" in family.options and specification.multiplier is None:
+        _refuse_common_divisor(values, place)
+    if reason := family.says_nothing(values, 1.0 if trials is None else trials):
+        raise DataError(f"{place} {reason}")
+    if first.is_logical and "event" in family.options:
+        meaning = Meaning(first.text)
+    return Outcome(values, trials, weights_of(specification, variables), meaning)
 
 
-def _counts(specification: Specification, variables: Variables, values: Floats, column: str, place: str) -> Floats:
-    if specification.multiplier is None:
-        advice = (
-            " If it was scaled up, as eggs per gram are, give multiplier; if it is no count, use family='gaussian'."
+def _seen_scores(values: Floats, scores: dict[str, float] | None, place: str) -> dict[str, float]:
+    seen = np.unique(values).tolist()
+    if len(seen) > MOST_SCORES:
+        raise DataError(
+            f"{place} has {len(seen):,} different values; the limit for scores is {MOST_SCORES}. Group them."
         )
-        counts = _whole(variables, column, values, "count", advice)
-        _refuse_common_divisor(counts, place)
-    else:
-        factor = multipliers(specification, variables)
-        counts = np.rint(values / factor)
-        # People round scaled counts: one egg at 33.3 per gram is written as 33.
-        slack = np.where(factor == np.rint(factor), 1e-6, np.minimum(0.51 / factor + 2e-3 * counts, 0.2))
-        if (bad := (np.abs(values / factor - counts) > slack) & (values >= 0)).any():
-            size = np.broadcast_to(factor, values.shape)[bad][0]
-            problem = f"{values[bad][0]:g} is not a multiple of the multiplier {size:g}. Correct one of the two."
-            raise variables.error(column, bad, problem)
-        _whole(variables, column, np.where(values < 0, values, counts), "count")
-    if not counts.any():
-        raise DataError(f"{place} is zero in every row. A count model needs some counts above zero.")
-    return counts
+    return (
+        {label: value for label, value in scores.items() if value in seen}
+        if scores
+        else {as_text(each): each for each in seen}
+    )
+
+
+def _events(variables: Variables, column: str, proportions: Floats, trials: Floats) -> Floats:
+    """Proportions may have been rounded, to as many decimals as they show."""
+    decimals = next(
+        (digits for digits in range(2, 6) if np.allclose(proportions, proportions.round(digits), 0, 1e-9)), 6
+    )
+    events = np.rint(proportions * trials)
+    bad = np.abs(proportions * trials - events) > 0.51 * 10.0**-decimals * trials
+    problem = (
+        f"the proportion {{}} is no whole number of events out of {trials[bad.argmax()]:g}. Correct one of the two."
+    )
+    _refuse(variables, column, proportions, [(bad, problem)])
+    return events
+
+
+def _counted(variables: Variables, column: str, values: Floats, factor: Values) -> Floats:
+    counts = np.rint(values / factor)
+    # People round scaled counts: one egg at 33.3 per gram is written as 33.
+    slack = np.where(factor == np.rint(factor), 1e-6, np.minimum(0.51 / factor + 2e-3 * counts, 0.2))
+    bad = (np.abs(values / factor - counts) > slack) & (values >= 0)
+    size = np.broadcast_to(factor, values.shape)[bad.argmax()]
+    _refuse(
+        variables,
+        column,
+        values,
+        [(bad, f"{{}} is not a multiple of the multiplier {size:g}. Correct one of the two.")],
+    )
+    return np.where(values < 0, values, counts)
 
 
 def _whole(variables: Variables, column: str, values: Floats, what: str, advice: str = "") -> Floats:
-    if values.min(initial=0) < 0:
-        bad = values < 0
-        problem = f"{values[bad][0]:g} is negative, which a {what} cannot be. If it means missing, empty the cell."
-        raise variables.error(column, bad, problem)
-    if values.max(initial=0) > LARGEST_COUNT:
-        raise variables.error(column, values > LARGEST_COUNT, f"the limit for a {what} is {LARGEST_COUNT:,.0f}")
-    whole = np.rint(values)
-    if (whole != values).any() and (bad := np.abs(whole - values) > 1e-8).any():
-        raise variables.error(column, bad, f"{values[bad][0]:.10g} is not a whole number, as a {what} must be.{advice}")
-    return whole
+    _refuse(variables, column, values, whole_number_faults(values, what, advice))
+    return np.rint(values)
+
+
+def _refuse(variables: Variables, column: str, values: Floats, faults: Iterable[tuple[Bools, str]]) -> None:
+    for bad, problem in faults:
+        if bad.any():
+            raise variables.error(column, bad, problem.replace("{}", f"{values[bad][0]:.10g}"))
 
 
 def _refuse_common_divisor(counts: Floats, place: str) -> None:
     """k counts share a divisor of g or more with probability about g^(1 − k)."""
-    early = counts[:100]
-    if np.gcd.reduce(early.astype(np.int64)) == 1:
+    if np.gcd.reduce(counts[:100].astype(np.int64)) == 1:
         return
     positive = counts[counts > 0].astype(np.int64)
     divisor = int(np.gcd.reduce(positive))

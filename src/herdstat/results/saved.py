@@ -48,7 +48,7 @@ VERSION = 2
 MAX_BYTES = 1_000_000_000
 
 _RESTORERS = {
-    "fit": "herdstat.model.saving",
+    "fit": "herdstat.model.fitting",
     "risk": "herdstat.risk.saving",
     "cluster": "herdstat.trajectories.saving",
 }

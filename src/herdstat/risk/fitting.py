@@ -5,10 +5,10 @@ import numpy as np
 from herdstat.data import Data
 from herdstat.data.spelling import as_text
 from herdstat.errors import FitError, FormulaError
-from herdstat.formula.scaling import orthonormal
+from herdstat.families.table import MEAN
+from herdstat.formula.scaling import involved, orthonormal
 from herdstat.model.estimation import estimate
-from herdstat.model.identifiability import require_distinct_effects, require_full_rank
-from herdstat.model.sample import Sample, read_sample
+from herdstat.model.sample import Sample, read_sample, require_estimable
 from herdstat.results.calls import call_text
 from herdstat.results.result import Origin
 from herdstat.risk.cows import Cows
@@ -70,29 +70,42 @@ def fit_risk(
     survey = Survey(variables.table, cows, opinions, variables.index, variables.notes)
     with within_jobs(jobs):
         learned = learn(cows, opinions.frame, settings, generator(seed, 0))
-        errors = learned.parameters.summary[1, :-2] * np.ptp(sample.parts[0].fixed.values, axis=1)
+        errors = learned.parameters.summary[1, :-2] * np.ptp(sample.design.fixed[MEAN].values, axis=1)
         if method == "ml" and not (learned.parameters.converged and errors.max() < _SUSPECT_ERROR):
-            estimate(sample)  # it names the terms that separate the outcome, which priors would keep finite
+            _require_no_separation(sample)
     return RiskModel(
         origin=Origin(call, seed, (*survey.notes, *opinions.notes), survey.inputs),
         settings=settings,
         coding=variables.coding,
-        summary=Summary.of(cows, list(sample.parts[0].fixed.names), sample.event, learned.parameters.loglik),
+        summary=Summary.of(
+            cows, list(sample.design.fixed[MEAN].names), sample.outcome.meaning.event, learned.parameters.loglik
+        ),
         learned=learned,
         survey=survey,
     )
 
 
 def _require_estimable(sample: Sample, cows: Cows, settings: Settings) -> None:
-    fixed = sample.parts[0].fixed
+    fixed = sample.design.fixed[MEAN]
     if len(fixed.names) > MOST_TERMS:
         raise FormulaError(
             f"The formula makes {len(fixed.names):,} columns; the limit for a risk model is {MOST_TERMS}."
         )
-    require_distinct_effects(sample)
-    require_full_rank(orthonormal(fixed.values), fixed.names, sample.n_rows)
+    require_estimable(sample)
+    if len((basis := orthonormal(fixed.values)).aliases):
+        names = ", ".join(repr(fixed.names[place]) for place in involved(basis.aliases[:1], basis.spreads).nonzero()[0])
+        raise FitError(f"The terms {names} are collinear, so their effects cannot be told apart. Take one of them out.")
     if settings.method == "ml" and not (cows.totals(cows.outcome) % cows.sizes).any():
         raise FitError(
             "In every herd the animals all have the same outcome, so the herd variance is infinite. Model the herds "
             "themselves, one to a row, with fit and the binomial family."
+        )
+
+
+def _require_no_separation(sample: Sample) -> None:
+    infinite = zip(sample.design.fixed[MEAN].names, estimate(sample).estimates.unidentified, strict=False)
+    if names := [name for name, is_infinite in infinite if is_infinite]:
+        raise FitError(
+            f"Separation: {', '.join(map(repr, names[-8:]))} marks out animals that all have the same outcome, so by "
+            "maximum likelihood their risk would be 0 or 1. Use method='bayes', whose priors keep it finite."
         )

@@ -8,8 +8,9 @@ from herdstat.data import Data, Factor, read_table
 from herdstat.data.frames import IN_MEMORY
 from herdstat.data.spelling import label_key, quoted, truth
 from herdstat.errors import DataError, did_you_mean
+from herdstat.families.table import MEAN
 from herdstat.formula.variables import Coding, Variables, read_variables
-from herdstat.model.design import Part, build_parts
+from herdstat.model.design import Design, build_design
 from herdstat.model.outcome import read_outcome_columns
 from herdstat.model.sample import Sample
 from herdstat.risk.cows import Cows
@@ -21,9 +22,9 @@ _OUTCOME = "risk outcome"
 
 def development_cows(sample: Sample, settings: Settings) -> Cows:
     variables, outcome = sample.variables, sample.outcome.values.astype(float)
-    if settings.event is not None and sample.event is not None:
+    if settings.event is not None and sample.outcome.meaning.event is not None:
         variables.coding.states[_OUTCOME] = {"other": _outcome_labels(settings, variables).texts()[outcome.argmin()]}
-    return replace(_cows(settings, variables, sample.parts[0]), outcome=outcome)
+    return replace(_cows(settings, variables, sample.design), outcome=outcome)
 
 
 def read_cows(
@@ -43,7 +44,7 @@ def read_cows(
     table = read_table(data, dict.fromkeys(needed), optional=[herd], sheet=sheet, called=called)
     numbers = read_outcome_columns(specification, table)[0] if with_outcome else {}
     variables = read_variables(table, [formula], numbers, coding, formula.outcome if with_outcome else ())
-    cows = _cows(settings, variables, build_parts(specification, variables)[0])
+    cows = _cows(settings, variables, build_design(specification, variables))
     if not with_outcome:
         return cows, variables
     outcome = variables.evaluate_numbers(formula.outcome[0]).astype(float)
@@ -102,11 +103,11 @@ def read_tested(settings: Settings, coding: Coding, data: Data, scored: Cows) ->
     return tested, [f"Tested animals: {note}" for note in notes]
 
 
-def _cows(settings: Settings, variables: Variables, part: Part) -> Cows:
+def _cows(settings: Settings, variables: Variables, design: Design) -> Cows:
     size, herds = len(variables.rows), variables.groups.get(settings.herd_column)
     return Cows(
-        np.ascontiguousarray(part.fixed.values.T),
-        np.zeros(size) + (0.0 if part.offset is None else part.offset),
+        np.ascontiguousarray(design.fixed[MEAN].values.T),
+        np.zeros(size) + design.offsets.get(MEAN, 0.0),
         np.full(size, -1) if herds is None else herds.codes.astype(np.int64),
         [] if herds is None else herds.levels,
         np.full(size, np.nan),

@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
-from herdstat.families.distributions import expit
 from herdstat.risk.cows import Cows
 
 

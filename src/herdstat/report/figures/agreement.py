@@ -8,9 +8,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from herdstat.report.style import GREY, PALETTE, legend
-from herdstat.report.views.agreement import model_label
+from herdstat.report.views.agreement import model_label, over_label
 from herdstat.report.views.agreement_study import surface_axes, truth_label
-from herdstat.report.views.plan import over_label
+from herdstat.runtime.arrays import evenly_spaced
 
 if TYPE_CHECKING:
     from herdstat.agreement.plan import Plan
@@ -31,6 +31,29 @@ def sources(figure: Figure, result: "Agreement") -> None:
     axes.set(xlabel=f"Share of the variance of {result.outcome}", xlim=(0, 1.1 * table["share"].max()))
     handles = [Patch(color=PALETTE[0]), Patch(color=PALETTE[4])]
     legend(figure, handles, ["Shared: agreement", "Not shared: disagreement"], loc="outside upper left", ncols=2)
+
+
+def differences(figure: Figure, result: "Agreement") -> None:
+    """Pairs that coincide, as small counts do, are one larger point."""
+    pairs, limits, axes = result.pairs, result.limits_of_agreement, figure.subplots()
+    points = pairs.assign(mean=pairs.mean(axis=1), difference=pairs["second"] - pairs["first"]).value_counts(
+        ["mean", "difference"]
+    )
+    points = points.iloc[evenly_spaced(len(points), 3000)].reset_index()
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    axes.scatter(points["mean"], points["difference"], 12 * points["count"] ** 0.5, alpha=0.45, linewidths=0)
+    middle, outer, _ = (
+        axes.plot(limits["mean"], limits[name], style, color=PALETTE[1])[0]
+        for name, style in (("difference", "-"), ("lower", "--"), ("upper", "--"))
+    )
+    axes.set(xlabel=f"Mean of the two measurements of {result.outcome}", ylabel="Second less first")
+    legend(
+        figure,
+        [middle, outer],
+        ["Mean difference", f"{100 * result.level:g}% limits of agreement"],
+        loc="outside upper left",
+        ncols=2,
+    )
 
 
 def comparators(figure: Figure, result: "Agreement") -> None:

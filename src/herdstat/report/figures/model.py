@@ -10,15 +10,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from herdstat.model.frequencies import frequency_table
-from herdstat.model.residuals import quantile_residuals
+from herdstat.model.checks import frequency_table, quantile_residuals
+from herdstat.model.description import DescribedRows
 from herdstat.report.style import GREY, INK, LIGHT, PALETTE
 from herdstat.report.views.checks import bin_label
 from herdstat.runtime.arrays import evenly_spaced
 
 if TYPE_CHECKING:
     from herdstat.model.checks import Checks
-    from herdstat.model.nested import LikelihoodRatio
+    from herdstat.model.hypotheses import LikelihoodRatio
     from herdstat.model.result import Fit
 
 _MOST_TERMS = 15
@@ -32,8 +32,10 @@ def forest(figure: Figure, result: "Fit") -> None:
     if not as_ratios:
         rows = result.coefficients.rename(columns={"estimate": "ratio"}).assign(kind="coefficient")
         rows = rows[(rows["term"] != "(Intercept)") | (rows["term"] == "(Intercept)").all()]
-    usable = rows[np.isfinite(rows[["ratio", "lower", "upper"]]).all(axis=1) & ((rows["lower"] > 0) | (not as_ratios))]
-    kinds = [(str(kind), table) for kind, table in usable.groupby("kind", sort=False)]
+    usable = rows[rows[["ratio", "lower", "upper"]].notna().all(axis=1)]
+    kinds = [
+        (str(kind), _with_references(table, float(as_ratios))) for kind, table in usable.groupby("kind", sort=False)
+    ]
     if not kinds:
         figure.text(0.5, 0.5, "No term could be estimated.", ha="center")
         return
@@ -41,16 +43,46 @@ def forest(figure: Figure, result: "Fit") -> None:
     heights = [min(len(table), most) + 1 for _, table in kinds]
     panels = figure.subplots(len(kinds), squeeze=False, height_ratios=heights)[:, 0]
     for axes, (kind, table), colour in zip(panels, kinds, PALETTE, strict=False):
-        label = kind.capitalize() + f" (first {most} of {len(table)} terms)" * (len(table) > most)
+        label = f"{kind.capitalize()} (first {most} of {len(table)} terms)" if len(table) > most else kind.capitalize()
         forest_panel(axes, table.head(most), label, colour, as_ratios)
 
 
+def _with_references(rows: pd.DataFrame, neutral: float) -> pd.DataFrame:
+    """Labelled for people, with a row for the reference before each factor's other levels."""
+    found, last = [], None
+    for row in rows[["term", "label", "ratio", "lower", "upper"]].to_dict("records"):
+        level = row["term"].partition("[")[2].removesuffix("]")
+        subject, is_contrast, reference = row["label"].partition(f" {level} against ")
+        if is_contrast and "]:" not in row["term"] and " × " not in row["label"] and (subject, reference) != last:
+            found.append(
+                {"term": f"{subject} {reference} (reference)", "ratio": neutral, "lower": math.nan, "upper": math.nan}
+            )
+        last = subject, reference
+        found.append(row | {"term": row["label"]})
+    return pd.DataFrame(found)
+
+
 def forest_panel(axes: Axes, rows: pd.DataFrame, label: str, colour: str, as_ratios: bool) -> None:
-    """A point and its interval for each term."""
-    places = np.arange(len(rows))
+    """A point and its interval for each term.
+
+    A reference is hollow, and an infinite estimate an arrowhead at the edge.
+    """
+    places, values = np.arange(len(rows)), rows[["ratio", "lower", "upper"]].to_numpy(float)
+    with np.errstate(divide="ignore"):
+        scaled = np.log(values) if as_ratios else values
+    finite = np.append(scaled[np.isfinite(scaled)], 0.0)
+    margin = 0.25 * np.ptp(finite) or 1.0
+    held = np.clip(scaled, finite.min() - margin, finite.max() + margin)
+    ratio, lower, upper = (np.exp(held) if as_ratios else held).T
     axes.axvline(float(as_ratios), color=GREY, linewidth=0.8)
-    axes.hlines(places, rows["lower"], rows["upper"], color=colour)
-    axes.plot(rows["ratio"], places, "o", color=colour)
+    axes.hlines(places, lower, upper, color=colour)
+    for chosen, marker, fill in (
+        (np.isfinite(scaled[:, 0]) & ~np.isnan(lower), "o", colour),
+        (np.isnan(lower), "o", "white"),
+        (scaled[:, 0] == -np.inf, "<", colour),
+        (scaled[:, 0] == np.inf, ">", colour),
+    ):
+        axes.plot(ratio[chosen], places[chosen], marker, color=colour, markerfacecolor=fill)
     axes.set_yticks(places, rows["term"].tolist())
     axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel=label)
     if as_ratios:
@@ -80,10 +112,19 @@ def effects(figure: Figure, result: "Fit") -> None:
         axes.plot(shown["rank"], shown["effect"], "o", color=PALETTE[0], markersize=4 if len(shown) < 80 else 2)
         if len(ranked) <= _MOST_LABELS:
             axes.set_xticks(ranked["rank"], ranked["level"].tolist(), rotation=90 if len(ranked) > 8 else 0, fontsize=8)
-        axes.set_xlabel(f"{group}, ranked" + f" ({len(shown)} of {len(ranked):,} shown)" * (len(shown) < len(ranked)))
-        scale = {"gaussian": "", "binomial": " (log odds)"}.get(result.family, " (log rate)")
+        axes.set_xlabel(
+            f"{group}, ranked" + (f" ({len(shown)} of {len(ranked):,} shown)" if len(shown) < len(ranked) else "")
+        )
+        scale = {"identity": "", "logit": " (log odds)", "log": " (log scale)"}[result.model.family.link]
         scale = " (log odds of a zero)" if part == "zero" else scale
-        axes.set_ylabel(("Effect" if term == "(Intercept)" else f"Slope of {term}") + scale)
+        axes.set_ylabel(
+            ("Effect" if term == "(Intercept)" or str(term).startswith("ar1(") else f"Slope of {term}") + scale
+        )
+
+
+def _described(model: "Fit | Checks") -> DescribedRows:
+    assert isinstance(model.description, DescribedRows)
+    return model.description
 
 
 def rootograms(figure: Figure, models: Sequence["Fit | Checks"]) -> None:
@@ -92,8 +133,7 @@ def rootograms(figure: Figure, models: Sequence["Fit | Checks"]) -> None:
     for axes in panels[len(models) :]:
         axes.remove()
     for axes, model in zip(panels, models, strict=False):
-        assert model.estimation
-        bins = frequency_table(model.core, model.estimation.sample)
+        bins = frequency_table(described := _described(model))
         places, expected, observed = np.arange(len(bins)), np.sqrt(bins["expected"].clip(0)), np.sqrt(bins["observed"])
         axes.bar(places, observed, bottom=expected - observed, color=LIGHT, edgecolor=GREY, linewidth=0.5)
         for bar in axes.patches:
@@ -105,14 +145,13 @@ def rootograms(figure: Figure, models: Sequence["Fit | Checks"]) -> None:
         tops = bins["from"].where(np.isfinite(bins["to"]), math.inf)
         starts = bins["from"].where(np.isfinite(bins["from"]), bins["to"])
         axes.set_xticks(ticks, [bin_label(starts[tick], max(starts[tick], tops[tick])) for tick in ticks])
-        axes.set_title(model.core.family.name if len(models) > 1 else "")
-    figure.supxlabel(f"{models[0].core.specification.outcome_name} (each bar is labelled by its lowest value)")
+        axes.set_title(described.model.family.name if len(models) > 1 else "")
+    figure.supxlabel(f"{described.model.specification.outcome_name} (each bar is labelled by its lowest value)")
     figure.supylabel("Square root of the number of rows")
 
 
 def residuals(figure: Figure, model: "Fit | Checks") -> None:
-    assert model.estimation
-    table = quantile_residuals(model.core, model.estimation.sample, 199, model.origin.seed or 0, _MOST_POINTS)
+    table = quantile_residuals(described := _described(model), 199, model.origin.seed or 0, _MOST_POINTS)
     left, right = figure.subplots(1, 2, sharey=True)
     left.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
     left.plot((np.arange(len(table)) + 0.5) / len(table), np.sort(table["residual"]), ".", markersize=3)
@@ -123,7 +162,7 @@ def residuals(figure: Figure, model: "Fit | Checks") -> None:
     for quartile in (0.25, 0.5, 0.75):
         right.axhline(quartile, color=GREY, linewidth=0.8, linestyle="--")
         right.plot(bands["rank"].mean(), bands["residual"].quantile(quartile), "o-", color=PALETTE[1], markersize=3)
-    right.set_xlabel(f"Fitted {model.core.specification.outcome_name}, as a rank")
+    right.set_xlabel(f"Fitted {described.model.specification.outcome_name}, as a rank")
 
 
 def likelihoods(figure: Figure, result: "LikelihoodRatio") -> None:

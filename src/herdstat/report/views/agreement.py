@@ -1,15 +1,17 @@
-"""An ICC in words, tables and figures."""
+"""An ICC and a sampling plan in words, tables and figures."""
 
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from herdstat import __version__
 from herdstat.report.document import Document, Plot, Table, drawn
 from herdstat.report.views import checks, model
-from herdstat.report.views.model_words import model_methods, model_notes, rows_and_groups
-from herdstat.report.wording import DASH, listed, number, percent
+from herdstat.report.views.methods import model_methods, model_notes, rows_and_groups
+from herdstat.report.wording import DASH, covariate_value, listed, percent
 
 if TYPE_CHECKING:
+    from herdstat.agreement.plan import Plan
     from herdstat.agreement.result import Agreement
 
 SCALES = {None: "counts", "sqrt": "square roots", "log": "logarithms"}
@@ -25,21 +27,29 @@ def icc(result: "Agreement") -> Document:
             (7.0, 3.2),
         )
     ]
+    caption = (
+        "Each pair's difference against its mean (Bland and Altman 1986). The lines are the mean difference under the "
+        f"model, and the limits of agreement, which hold {100 * result.level:g}% of the differences."
+    )
+    plots.append(Plot("differences", caption, drawn("agreement.differences", result)))
     if result.comparators:
         plots.append(Plot("comparators", "The ICC by each model.", drawn("agreement.comparators", result), (7.0, 2.4)))
-    has_terms = len(fit.core.estimates.names[0]) > 1 or bool(fit.found_intervals)
+    has_terms = fit.model.estimates.blocks.has_terms or bool(fit.found_intervals)
+    boundaries = (
+        ["The results always agreed, so the estimate is at its boundary of 1."] if result.is_perfect else fit.boundaries
+    )
     return Document(
         f"Agreement in {result.outcome}",
-        [_estimate(result, name), _pair(result), *_width(result), _family(result)],
+        [_estimate(result, name), _pair(result), *_width(result), family_fit(result)],
         tables=[
             _sources(result),
             *_comparators(result),
-            model.coefficient_table(fit, in_terminal=has_terms),
-            *model.variance_tables(fit) * bool(fit.found_intervals),
+            model.coefficient_table(fit, in_terminal=has_terms and not result.is_perfect),
+            *(model.variance_tables(fit) if fit.found_intervals else ()),
         ],
-        plots=[*plots, *model.model_plots(fit)],
+        plots=[*plots, *(plot for plot in model.model_plots(fit) if plot.name != "means")],
         checks=checks.verdicts(result.checks),
-        notes=[*_unit(result), *fit.boundaries, *model_notes(fit.core, result.pairing.differ)],
+        notes=[*_unit(result), *boundaries, *model_notes(fit.model, fit.description, result.pairing.differ)],
         methods=_methods(result, name),
     )
 
@@ -51,7 +61,10 @@ def limits_text(result: "Agreement") -> str:
 def _estimate(result: "Agreement", name: str) -> str:
     scale = f" of the {SCALES[result.transform]}" if result.transform else ""
     limits = f" ({100 * result.level:g}% {result.interval} interval {limits_text(result)})" if result.limits else ""
-    text = f"The {name}{scale} is {result.estimate:.3f}{limits}, from {rows_and_groups(result.fit.core)}."
+    text = (
+        f"The {name}{scale} is {result.estimate:.3f}{limits}, from "
+        f"{rows_and_groups(result.fit.model, result.fit.description)}."
+    )
     return text + (
         f" On the latent scale of the log odds it is {result.latent:.3f}." if result.latent is not None else ""
     )
@@ -67,7 +80,7 @@ def _pair(result: "Agreement") -> str:
         text += f" A steady difference between the levels of {result.pairing.rater_column} counts as disagreement."
     if result.setting.values:
         values = (
-            f"{name} at {value if isinstance(value, str) else number(value)}"
+            f"{name} at {value if isinstance(value, str) else covariate_value(value)}"
             for name, value in result.setting.values.items()
         )
         text += f" It holds with {listed(values)}."
@@ -85,16 +98,16 @@ def _width(result: "Agreement") -> list[str]:
     ]
 
 
-def _family(result: "Agreement") -> str:
-    title, failed = result.fit.core.family.title, [test.name for test in result.checks.tests if not test.passed]
-    if any(t.name == "dispersion" and not t.passed and t.observed < t.expected for t in result.checks.tests):
-        return (
-            f"The {title} family does not fit: the measurements agree more closely than independent counts could, as "
-            "when one specimen is counted twice. This ICC is then too low; use the Gaussian family."
-        )
-    if failed:
-        return f"The {title} family does not fit the data's {listed(failed)}, so this may mislead. Try another family."
-    return f"The checks found no sign that the {title} family misfits."
+def family_fit(result: "Agreement") -> str:
+    """Which family was used, and whether it fits."""
+    title, failed = result.fit.model.family.title, [test for test in result.checks.tests if not test.passed]
+    others = [name for name in result.chosen_from if name != result.fit.family]
+    text = f"No family was named, and the {title} ({result.fit.family}) was chosen" if result.chosen_from else ""
+    text += f" over {listed(others)}. " if others else " as suiting the outcome. " if text else ""
+    if not failed:
+        return f"{text}The checks found no sign that the {title} family misfits."
+    misfit = f"The {title} model does not fit the data's {listed(test.name for test in failed)}, so this may mislead."
+    return f"{text}{misfit} {failed[0].verdict} {failed[0].advice}"
 
 
 def _unit(result: "Agreement") -> list[str]:
@@ -113,9 +126,9 @@ def _sources(result: "Agreement") -> Table:
 
 
 def model_label(result: "Agreement") -> str:
-    if result.fit.family == "gaussian":
+    if result.fit.model.family.linear:
         return f"linear, {SCALES[result.transform]}"
-    return result.fit.core.family.title
+    return result.fit.model.family.title
 
 
 def _comparators(result: "Agreement") -> list[Table]:
@@ -124,15 +137,77 @@ def _comparators(result: "Agreement") -> list[Table]:
     table = Table(
         "Beside linear models", pd.DataFrame(rows, columns=["Model", "ICC", "Interval"]), {"ICC": ".3f"}, note
     )
-    return [table] * bool(result.comparators)
+    return [table] if result.comparators else []
 
 
 def _methods(result: "Agreement", name: str) -> str:
-    source = "Carrasco 2010" if result.pairing.rater else "Aly et al. 2014"
-    text = (
-        f"{model_methods(result.fit.core)} The {name} was derived from its estimates on the observed scale ({source})."
+    source = (
+        "Aly et al. 2014"
+        if not result.pairing.rater
+        else "Carrasco 2010"
+        if result.setting.pools_raters
+        else "Lin 1989"
     )
+    text = model_methods(result.fit.model, result.fit.description)
+    if len(result.chosen_from) > 1:
+        text += (
+            f" The family was {result.chosen_from[0]} unless the AIC of {listed(result.chosen_from[1:], 'or')} was "
+            "over 4 lower."
+        )
+    text += f" The {name} was derived from its estimates on the observed scale ({source})."
     if result.interval:
         kind = "profile-likelihood" if result.interval == "profile" else "parametric bootstrap percentile"
         text += f" Its interval is a {100 * result.level:g}% {kind} interval."
-    return text + checks.CHECK_METHODS
+    return text + checks.check_methods(result.checks)
+
+
+def plan(result: "Plan") -> Document:
+    over = over_label(result)
+    needed = result.samples_needed
+    if needed == 1:
+        answer = f"One sample reaches the target reliability of {result.target:g}: it gives {result.between:.3f}."
+    elif needed:
+        answer = f"A mean over {needed:,} {over} reaches the target reliability of {result.target:g}"
+        answer += f": it gives {result.reliability(needed):.3f}, where one sample gives {result.between:.3f}."
+    else:
+        answer = f"No number of {over} reaches the target reliability of {result.target:g}. One sample gives "
+        answer += f"{result.between:.3f}, and the most that they can give is {result.ceiling:.3f}."
+    kept = [name for name in result.differ if name not in result.over]
+    meaning = f"Reliability is the correlation between two such means, each over its own {over}"
+    meaning += f" and with a different {listed(kept)}, whose effect never averages out." if kept else "."
+    tables = [Table("Reliability of a mean", result.table.rename(columns=str.capitalize), {"Reliability": ".3f"})]
+    paragraphs = [answer, meaning]
+    if result.pilot:  # a plan is no better than its pilot's model, so a misfit comes first
+        paragraphs.insert(len(paragraphs) if result.pilot.checks.passed else 0, family_fit(result.pilot))
+    if result.candidates:
+        designs = result.designs
+        note = f"The mean width of the ICC's 95% interval in {result.replicates:,} simulated studies, with its error."
+        headings = ["Design", "Samples", "Width", "Error", "Failed"]
+        tables.append(
+            Table("Candidate designs", designs.set_axis(headings, axis=1), {"Width": ".3f", "Error": ".3f"}, note)
+        )
+        if designs["width"].notna().any():
+            best = designs.loc[designs["width"].idxmin()]
+            paragraphs.append(
+                f"The narrowest interval for the ICC, {best['width']:.2f} wide, comes from {best['design']}."
+            )
+    return Document(
+        "Sampling plan",
+        paragraphs,
+        tables=tables,
+        plots=[
+            Plot(
+                "reliability",
+                "The reliability of a mean, by its number of samples.",
+                drawn("agreement.reliability", result),
+            )
+        ],
+        methods=f"The reliability of a mean over k {over} was computed as k·b / (1 + (k − 1)·w), where b and w are the "
+        "correlations on the observed scale of two samples in different means and in the same mean, in herdstat "
+        f"{__version__}."
+        + (" Interval widths were found by simulating and refitting each design." if result.candidates else ""),
+    )
+
+
+def over_label(result: "Plan") -> str:
+    return f"levels of {listed(result.over)}" if result.over else "repeats"

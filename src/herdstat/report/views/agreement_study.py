@@ -33,7 +33,9 @@ def study(result: "Study") -> Document:
             if len(summary) > 1
             else "The mean squared error is"
         )
-        answer[0] += f" {lead}{',' * (len(summary) > 1)} {best['mse']:.4f}, with a mean bias of {best['bias']:+.3f}."
+        answer[0] += (
+            f" {lead}{',' if len(summary) > 1 else ''} {best['mse']:.4f}, with a mean bias of {best['bias']:+.3f}."
+        )
     if result.interval:
         covered = (
             f"{row.estimator} {percent(row.coverage, 1)} (at worst {percent(row.least_coverage, 1)})"

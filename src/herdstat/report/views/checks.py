@@ -6,17 +6,22 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from herdstat.report.document import Document, Plot, Table, Verdict, drawn
-from herdstat.report.views.model_words import model_methods
+from herdstat.report.views.methods import model_methods
 from herdstat.report.wording import listed, number, p_phrase
 
 if TYPE_CHECKING:
     from herdstat.model.checks import Checks
     from herdstat.model.result import Fit
 
-CHECK_METHODS = (
-    " Fit was checked by comparing the dispersion of Pearson residuals, the number of zeros and the outliers with "
-    "those of outcomes simulated from the fitted model, at the 5% level."
-)
+_SUBJECTS = {
+    "dispersion": "the dispersion of Pearson residuals",
+    "zeros": "the number of zeros",
+    "zeros by group": "the zeros in each group",
+    "serial correlation": "the serial correlation of residuals",
+    "changing spread": "changes in the spread of residuals",
+    "curve": "curvature in the numeric predictors",
+    "outliers": "the outliers",
+}
 ROOTOGRAM = (
     "Observed frequencies hang from the expected curve, on a square-root scale. A bar that ends below the axis shows "
     "more rows than the model expects, and one that ends above it fewer. Bars of larger values span several."
@@ -38,13 +43,27 @@ def check_plots(subject: "Fit | Checks") -> list[Plot]:
 
 def verdicts(found: "Checks | None") -> list[Verdict]:
     tests = found.tests if found else ()
-    return [Verdict(test.name.capitalize(), test.passed, f"{test.verdict} ({p_phrase(test.p)})") for test in tests]
+    return [
+        Verdict(test.name.capitalize(), test.passed, f"{test.verdict} ({p_phrase(test.p)}) {test.advice}".strip())
+        for test in tests
+    ]
+
+
+def check_methods(found: "Checks | None") -> str:
+    """A sentence to add to the methods, which names only the checks that were made."""
+    if found is None:
+        return ""
+    subjects = listed(_SUBJECTS[test.name] for test in found.tests)
+    return (
+        f" Fit was checked by comparing {subjects} with those of {found.simulations:,} outcomes simulated from the "
+        "fitted model."
+    )
 
 
 def checks(result: "Checks") -> Document:
-    failed = [test.name for test in result.tests if not test.passed]
+    failed, model = [test for test in result.tests if not test.passed], result.description.model
     answer = (
-        f"The model does not fit the data's {listed(failed)}."
+        f"The model does not fit the data's {listed(test.name for test in failed)}. {failed[0].advice}"
         if failed
         else "The data look like data simulated from the model: no check raised an alarm."
     )
@@ -57,12 +76,12 @@ def checks(result: "Checks") -> Document:
         }
     )
     return Document(
-        f"Checks of the {result.core.family.title} model of {result.core.specification.outcome_name}",
+        f"Checks of the {model.family.title} model of {model.specification.outcome_name}",
         [answer],
         tables=[Table("Rows by size of outcome", frame, {"Expected": ",.1f"})],
         plots=check_plots(result),
         checks=verdicts(result),
-        methods=model_methods(result.core) + CHECK_METHODS,
+        methods=model_methods(model, result.description) + check_methods(result),
     )
 
 

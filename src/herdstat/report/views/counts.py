@@ -1,11 +1,15 @@
-"""A comparison of count models in words, tables and figures."""
+"""A comparison of families in words, tables and figures."""
+
+import math
+from dataclasses import replace
 
 import pandas as pd
 
 from herdstat.counts.compare import CRITERIA, Comparison
 from herdstat.report.document import Document, Plot, Table, drawn
 from herdstat.report.views import checks, model
-from herdstat.report.views.model_words import model_methods, model_notes, rows_and_groups
+from herdstat.report.views.findings import headline
+from herdstat.report.views.methods import integration, model_notes, rows_and_groups
 from herdstat.report.wording import listed, percent
 
 # Differences in a criterion, as Chipeta et al. (2014) read them.
@@ -14,34 +18,50 @@ _INDISTINGUISHABLE, _CLEAR = 4.0, 10.0
 
 def comparison(result: Comparison) -> Document:
     best, name = result.best, result.criterion.upper()
-    failures = [f"The {family} model failed and is not ranked: {reason}" for family, reason in result.failures]
-    at_boundary = [fit.family for fit in result.ranked[1:] if fit.boundaries]
-    edges = [f"Some estimates of {listed(at_boundary)} are at a boundary; fit one alone to see which."]
-    rootograms = Plot("rootograms", checks.ROOTOGRAM, drawn("model.rootograms", result.ranked), (7.0, 7.0))
+    notes = [f"The {family} model failed and is not ranked: {reason}" for family, reason in result.failures] + list(
+        best.boundaries
+    )
+    if at_boundary := [fit.family for fit in result.ranked[1:] if fit.boundaries]:
+        notes.append(f"Some estimates of {listed(at_boundary)} are at a boundary; fit one alone to see which.")
+    ranked_by = integration(
+        max((fit.model for fit in result.ranked), key=lambda each: each.summary.integration != "exact")
+    )
+    if abs(best.loglik - result.ranked[0].loglik) > 0.01:
+        notes.append(
+            f"To be comparable, all families were ranked by {ranked_by}. The estimates are those of the best fitted "
+            "on its own."
+        )
+    size = (7.0, 1.0 + 2.0 * math.ceil(len(result.ranked) / 2))
+    plots = [plot for plot in model.model_plots(best) if plot.name != "rootogram"]
+    plots.insert(len(plots) - 1, Plot("rootograms", checks.ROOTOGRAM, drawn("model.rootograms", result.ranked), size))
     return Document(
-        f"Count models of {best.core.specification.outcome_name}",
-        [_choice(result), model.findings(best)],
+        f"Models of {best.model.specification.outcome_name}",
+        [_choice(result), *model.misfit(best), *headline(best.model, best.description.findings)],
         tables=[
+            *model.term_tables(best),
             _ranking(result),
-            *model.ratio_tables(best),
+            *(replace(table, in_terminal=False) for table in model.ratio_tables(best)),
             model.coefficient_table(best, in_terminal=False),
             *model.variance_tables(best),
         ],
-        plots=[rootograms, *(plot for plot in model.model_plots(best) if plot.name != "rootogram")],
+        plots=plots,
         checks=checks.verdicts(best.checks),
-        notes=[*failures, *best.boundaries, *edges * bool(at_boundary), *model_notes(best.core)],
-        methods="Poisson and negative binomial models, each plain, zero-inflated and with a hurdle, were fitted to the "
-        f"same rows and ranked by {name} (Chipeta et al. 2014, BMC Research Notes 7:856). The best was as follows. "
-        f"{model_methods(best.core)} {model.interval_methods(best)}" + checks.CHECK_METHODS * bool(best.checks),
+        notes=[*notes, *model_notes(best.model, best.description)],
+        methods=f"Models of these families were fitted to the same rows by {ranked_by} and ranked by {name}: "
+        f"{listed(fit.model.family.title for fit in result.ranked)}. The best was as follows. "
+        f"{model.fit_methods(best)}",
     )
 
 
 def _choice(result: Comparison) -> str:
-    best, name = result.best, result.criterion.upper()
-    text = f"Use the {best.core.family.title} model ({best.family})."
+    best, name = result.ranked[0], result.criterion.upper()
+    text, rows = (
+        f"Use the {best.model.family.title} model ({best.family}).",
+        rows_and_groups(best.model, best.description),
+    )
     gaps = {fit.family: getattr(fit, result.criterion) - getattr(best, result.criterion) for fit in result.ranked[1:]}
     if not gaps:
-        return f"{text} It is the only one that converged, on {rows_and_groups(best.core)}."
+        return f"{text} It is the only one that {'converged' if result.failures else 'was tried'}, on {rows}."
     runner_up, gap = next(iter(gaps.items()))
     lead = f"its {name} is {abs(gap):,.1f} below that of the next, {runner_up}"
     if gap > _CLEAR:
@@ -58,7 +78,7 @@ def _choice(result: Comparison) -> str:
     text += "".join(
         f" {listed(names)} would choose {family}." for family, names in dissent.items() if family != best.family
     )
-    return f"{text} All were fitted to the same {rows_and_groups(best.core)}."
+    return f"{text} All were fitted to the same {rows}."
 
 
 def _ranking(result: Comparison) -> Table:
@@ -75,8 +95,9 @@ def _ranking(result: Comparison) -> Table:
         "Zeros": table["expected_zeros"],
     }
     formats = dict.fromkeys(["Log-lik.", "AIC", "BIC", "CAIC", "Gap"], ".1f") | {"q": ".0f", "Zeros": ".0f"}
-    note = (
-        f"q counts the parameters. Gap and weight are by {result.criterion.upper()}. Zeros is how many the model "
-        f"expects; {table['observed_zeros'].iloc[0]:,} were seen."
-    )
+    note = f"q counts the parameters. Gap and weight are by {result.criterion.upper()}."
+    if (zeros := result.best.description.zeros) is None:
+        del columns["Zeros"]
+    else:
+        note += f" Zeros is how many the model expects; {zeros[0]:,} were seen."
     return Table("Ranking", pd.DataFrame(columns), {**formats, "Weight": percent}, note)

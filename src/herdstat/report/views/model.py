@@ -1,100 +1,137 @@
-"""A fitted model in words, tables and figures."""
+"""A fitted model in words, tables and figures, and the test between two."""
 
+import math
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from herdstat.formula.matrix import INTERCEPT
 from herdstat.report.document import Document, Plot, Table, drawn
-from herdstat.report.views.checks import CHECK_METHODS, check_plots, verdicts
-from herdstat.report.views.model_words import integration, model_methods, model_notes, rows_and_groups
-from herdstat.report.wording import interval, listed, number, p_value, ratio_interval, ratio_text
+from herdstat.report.views.checks import check_methods, check_plots, verdicts
+from herdstat.report.views.findings import effects_table, headline, measure
+from herdstat.report.views.methods import (
+    integration,
+    interval_methods,
+    means_methods,
+    model_methods,
+    model_notes,
+    rows_and_groups,
+)
+from herdstat.report.wording import DASH, interval, number, p_phrase, p_value, plural, told_apart
 
 if TYPE_CHECKING:
+    from herdstat.model.hypotheses import LikelihoodRatio
     from herdstat.model.result import Fit
 
-_RATIO_TABLES = {
-    "rate ratio": ("Rate ratios", ""),
-    "odds ratio": ("Odds ratios", ""),
-    "rate ratio within the count part": (
-        "Rate ratios within the count part",
-        "These compare the count part only; they are not ratios of the overall mean.",
-    ),
-    "odds ratio of an extra zero": ("Odds ratios of an extra zero", ""),
-    "odds ratio of a zero": ("Odds ratios of a zero", ""),
-    "ratio of overall means": ("Ratios of overall means", "Both parts together, averaged over the rows and groups."),
-}
-_INTERVAL_NAMES = {"wald": "Wald", "profile": "profile-likelihood", "bootstrap": "parametric bootstrap percentile"}
+MOST_PANELS = 6
 
 
 def fit(result: "Fit") -> Document:
-    core = result.core
-    title = f"{core.family.title[0].upper()}{core.family.title[1:]} model of {core.specification.outcome_name}"
-    notes = [
-        *result.boundaries,
-        *model_notes(core),
-        *([result.found_intervals.note] if result.found_intervals and result.found_intervals.note else []),
-    ]
+    model, description = result.model, result.description
+    title = f"{model.family.title[0].upper()}{model.family.title[1:]} model of {model.specification.outcome_name}"
+    notes = [*result.boundaries, *model_notes(model, description)]
+    notes += [result.found_intervals.note] if result.found_intervals and result.found_intervals.note else []
     if not result.converged:
         answer = "The fit did not converge, so it gives no usable estimates. Try fewer terms or a simpler family."
-        return Document(f"{title}: failed", [answer], notes=notes, methods=model_methods(core))
-    event = f" The event is '{core.event}'." if core.event else ""
+        return Document(f"{title}: failed", [answer], notes=notes, methods=model_methods(model, description))
+    meaning = f" The event is '{model.meaning.event}'." if model.meaning.event else ""
+    if model.meaning.scores and any(label != f"{value:g}" for label, value in model.meaning.scores.items()):
+        meaning = (
+            f" In means, the scores {', '.join(model.meaning.scores)} count as "
+            f"{', '.join(f'{value:g}' for value in model.meaning.scores.values())}."
+        )
     summary = (
-        f"Fitted to {rows_and_groups(core)} by {integration(core)}.{event} Log-likelihood {result.loglik:,.2f} with "
-        f"{result.n_parameters} parameters; AIC {result.aic:,.1f}, BIC {result.bic:,.1f}."
+        f"Fitted to {rows_and_groups(model, description)} by {integration(model)}.{meaning} Log-likelihood "
+        f"{result.loglik:,.2f} with {plural(result.n_parameters, 'parameter')}; AIC {result.aic:,.1f}, BIC "
+        f"{result.bic:,.1f}."
     )
     return Document(
         title,
-        [findings(result), summary],
-        tables=[*ratio_tables(result), coefficient_table(result), *variance_tables(result)],
+        [*misfit(result), *headline(model, description.findings), summary],
+        tables=[*term_tables(result), *ratio_tables(result), coefficient_table(result), *variance_tables(result)],
         plots=model_plots(result),
         checks=verdicts(result.checks),
         notes=notes,
-        methods=f"{model_methods(core)} {interval_methods(result)}" + CHECK_METHODS * bool(result.checks),
+        methods=fit_methods(result),
     )
 
 
-def interval_methods(result: "Fit") -> str:
-    method = result.found_intervals.method if result.found_intervals else "wald"
-    return f"Intervals are 95% {_INTERVAL_NAMES[method]} intervals."
-
-
-def findings(result: "Fit") -> str:
-    """The terms whose intervals leave out 'no effect'."""
-    name, family = result.core.specification.outcome_name, result.core.family
-    if family.name == "gaussian":
-        rows, neutral = result.coefficients.query("term != '(Intercept)'").rename(columns={"estimate": "ratio"}), 0
-        rows, measure = rows.assign(kind=""), f"a difference in {name}"
-    else:
-        rows, neutral = result.ratios, 1
-        measure = f"the mean of {name}" if family.is_count else f"the odds of {name}"
-        if (rows["part"] == "overall").any():
-            rows, measure = rows[rows["part"] == "overall"], f"the overall mean of {name}"
-        elif family.zeros:
-            rows, measure = rows[rows["part"] == "mean"], f"{name} within the count part"
-    if rows.empty:
-        return f"The model has no predictors of {name} to compare."
-    clear = rows[(rows["lower"] > neutral) | (rows["upper"] < neutral)]
-    if clear.empty:
-        return f"No term has a clear link with {measure}."
-    lead = (
-        f"Clearly linked with {name}, as a difference" if neutral == 0 else f"Clearly linked with {measure}, as a ratio"
+def misfit(result: "Fit") -> list[str]:
+    failed = [test for test in result.checks.tests if not test.passed] if result.checks else []
+    return (
+        [
+            f"The model failed {'a check' if len(failed) == 1 else f'{len(failed)} checks'}, so read what follows "
+            f"with care. {failed[0].verdict} {failed[0].advice}"
+        ]
+        if failed
+        else []
     )
-    described = [
-        f"{row.term} {ratio_text(row.ratio)} ({ratio_text(row.lower)} to {ratio_text(row.upper)})"
-        for row in clear.itertuples()
-    ]
-    return f"{lead} with its 95% interval: {listed(described, most=6)}."
+
+
+def fit_methods(result: "Fit") -> str:
+    model, tests = result.model, result.description.tests
+    sentences = [model_methods(model, result.description), interval_methods(model, result.interval)]
+    if tests:
+        kind = "F tests" if any(test.residual_df < math.inf for test in tests) else "Wald tests"
+        sentences.append(
+            f"Terms were assessed by type II {kind}{', in both parts jointly' if model.family.zero_name else ''}."
+        )
+    if len(model.particulars.edges.places):
+        sentences.append("Infinite estimates have one-sided profile-likelihood limits, and likelihood-ratio tests.")
+    if any(finding.means for finding in result.description.findings):
+        sentences.append(means_methods(model))
+    return " ".join(sentences) + check_methods(result.checks)
+
+
+def term_tables(result: "Fit") -> list[Table]:
+    tests = result.tests
+    frame = pd.DataFrame(
+        {
+            "Term": tests["label"],
+            "df": tests["df"],
+            "F": tests["statistic"],
+            "Residual df": tests["residual_df"],
+            "p": tests["p"],
+        }
+    )
+    table = Table(
+        "Tests of terms",
+        frame,
+        {"Residual df": _freedom, "p": p_value},
+        "Each term is tested in both parts at once." if result.model.family.zero_name else "",
+    )
+    return [*effects_table(result.model, result.description.findings), *([table] if len(tests) else [])]
+
+
+def _freedom(df: float) -> str:
+    return "∞" if df >= 1e6 else f"{df:,.0f}" if df >= 100 else f"{df:.1f}"
 
 
 def ratio_tables(result: "Fit") -> list[Table]:
-    ratios, tables = result.ratios, []
-    for kind, (title, note) in _RATIO_TABLES.items():
-        rows = ratios[ratios["kind"] == kind]
-        if not len(rows) or (kind.endswith("zero") and result.core.summary.no_extra_zeros):
+    tables, model = [], result.model
+    for (part, kind), rows in result.ratios.groupby(["part", "kind"], sort=False):
+        if part == "zero" and model.summary.no_extra_zeros:
             continue
-        limits = list(map(ratio_interval, rows["lower"], rows["upper"]))
-        frame = pd.DataFrame({"Term": rows["term"], "Ratio": rows["ratio"], "95% interval": limits, "p": rows["p"]})
-        tables.append(Table(title, frame, {"Ratio": ratio_text, "p": p_value}, note))
+        texts = [told_apart(*values, null=1) for values in rows[["ratio", "lower", "upper"]].to_numpy().tolist()]
+        limits = [DASH if lower == upper == DASH else f"{lower} to {upper}" for _, lower, upper in texts]
+        frame = pd.DataFrame(
+            {"Term": rows["label"], "Ratio": [text[0] for text in texts], "95% interval": limits, "p": rows["p"]}
+        )
+        note = (
+            "These compare the count part only; they are not ratios of the overall mean."
+            if part == "mean" and model.family.zero_name
+            else ""
+        )
+        note = "Both parts together, averaged over the rows and groups." if part == "overall" else note
+        tables.append(
+            Table(
+                str(kind).replace("ratio", "ratios", 1).capitalize(),
+                frame,
+                {"p": p_value},
+                note,
+                in_terminal=part != "overall" or not any(each.means for each in result.description.findings),
+            )
+        )
     return tables
 
 
@@ -102,47 +139,94 @@ def coefficient_table(result: "Fit", in_terminal: bool = True) -> Table:
     rows = result.coefficients
     columns = {
         "Part": rows["part"],
-        "Term": rows["term"],
-        "Estimate": rows["estimate"].where(rows["se"].notna()),
+        "Term": rows["label"],
+        "Estimate": rows["estimate"].where(rows["se"].notna() | (rows["estimate"].abs() == math.inf)),
         "SE": rows["se"],
         "95% interval": list(map(interval, rows["lower"], rows["upper"])),
         "p": rows["p"],
     }
-    frame = pd.DataFrame(columns).drop(columns=[] if result.core.family.zeros else ["Part"])
-    note = "A dash marks what these data cannot estimate." if rows["se"].isna().any() else ""
-    return Table("Coefficients", frame, {"p": p_value}, note, in_terminal)
+    frame = pd.DataFrame(columns).drop(columns=[] if rows["part"].nunique() > 1 else ["Part"])
+    frame = frame[rows["part"] != "zero"] if result.model.summary.no_extra_zeros else frame
+    notes = ["A dash marks what these data cannot estimate."] if rows["se"].isna().any() else []
+    if (rows["part"] == "dispersion").any() and result.model.family.dispersion:
+        notes.append(f"The dispersion part is the logarithm of the {result.model.family.dispersion.name}.")
+    return Table("Coefficients", frame, {"p": p_value}, " ".join(notes), in_terminal)
 
 
 def variance_tables(result: "Fit") -> list[Table]:
-    core, rows = result.core, []
+    rows, notes = [], [parameter.meaning for parameter in result.model.family.parameters if parameter.meaning]
     for row in result.random.to_dict("records"):
-        source = row["group"] + " (zero part)" * (row["part"] == "zero")
-        term = "SD" if row["term"] == "(Intercept)" else f"SD of {row['term']}"
-        rows.append([source, term, row["sd"], row["levels"], ", ".join(map(number, row["correlations"]))])
-    if name := core.family.dispersion_name:
-        value = core.family.reported_dispersion(core.estimates.dispersion)
-        rows.append(["Between rows", name, value, None, ""])
-    frame = pd.DataFrame(rows, columns=["Source", "Parameter", "Estimate", "Levels", "Correlations"])
-    if result.found_intervals:
-        limits = result.found_intervals.limits[:, core.estimates.n_coefficients :]
-        frame.insert(3, "95% interval", list(map(interval, *limits)))
+        if row["part"] == "zero" and result.model.summary.no_extra_zeros:
+            continue
+        source = f"{row['group']} (zero part)" if row["part"] == "zero" else row["group"]
+        term = "SD" if row["term"] == INTERCEPT else f"SD of {row['term']}"
+        rows.append(
+            [
+                source,
+                term,
+                row["sd"],
+                interval(row["lower"], row["upper"]),
+                row["levels"],
+                ", ".join(map(number, row["correlations"])),
+            ]
+        )
+        if not math.isnan(rho := row.get("rho", math.nan)):
+            rows.append([source, "rho", told_apart(rho, null=1)[0], "", None, ""])
+            notes.append(f"Effects of {row['term']} that are t apart correlate at rho^t.")
+    rows += [
+        ["Between rows", row.term, row.estimate, interval(row.lower, row.upper), None, ""]
+        for row in result.shapes.itertuples()
+    ]
+    frame = pd.DataFrame(rows, columns=["Source", "Parameter", "Estimate", "95% interval", "Levels", "Correlations"])
     unused = [name for name in ("Levels", "Correlations") if not any(frame[name].dropna())]
-    note = {"theta": "A smaller theta means more overdispersion.", "phi": "The variance is 1 + phi times the mean."}
-    return [Table("Variation", frame.drop(columns=unused), {"Levels": ",.0f"}, note.get(name or "", ""))] * bool(rows)
+    return [Table("Variation", frame.drop(columns=unused), {"Levels": ",.0f"}, " ".join(notes))] if rows else []
 
 
 def model_plots(result: "Fit") -> list[Plot]:
-    core, plots = result.core, []
-    size = core.estimates.n_coefficients + len(core.description["overall"])
-    what = "Coefficients" if core.family.name == "gaussian" else "Ratios"
-    forest = Plot(
-        "ratios", f"{what} with 95% intervals.", drawn("model.forest", result), (7.0, 1.8 + 0.3 * min(size, 45))
-    )
-    has_terms = any(name != "(Intercept)" for names in core.estimates.names for name in names)
-    plots += [forest] * has_terms
-    if panels := min(6, int((result.random["sd"] > 0).sum())):
+    model, plots = result.model, []
+    if panels := min(MOST_PANELS, sum(finding.means is not None for finding in result.description.findings)):
+        caption = f"The adjusted {measure(model)} by each predictor, with 95% intervals."
+        plots.append(
+            Plot(
+                "means",
+                caption,
+                drawn("means.findings", result),
+                (7.0, 3.8 if panels == 1 else 2.9 * math.ceil(panels / 2)),
+            )
+        )
+    size = 1.3 * model.estimates.blocks.n_coefficients + len(result.description.overall)
+    caption = f"{'Ratios' if model.family.ratio else 'Coefficients'} with 95% intervals."
+    forest = Plot("ratios", caption, drawn("model.forest", result), (7.0, 1.8 + 0.26 * min(size, 55)))
+    plots += [forest] if result.description.tests else []
+    if panels := min(MOST_PANELS, int((result.random["sd"] > 0).sum())):
         caption = "Each group's own effect, ranked, with a 95% interval. Zero is the typical group."
         plots.append(Plot("effects", caption, drawn("model.effects", result), (7.0, 0.6 + 2.4 * panels)))
     if result.estimation:
         plots += check_plots(result)
     return plots or [forest]
+
+
+def likelihood_ratio(result: "LikelihoodRatio") -> Document:
+    finding = "fits clearly better" if result.p <= 0.05 else "does not fit clearly better"
+    reference = {
+        "F": (
+            f"the F distribution on {result.df} and {_freedom(result.residual_df)} degrees of freedom, which allows "
+            "for the size of the study"
+        ),
+        "chi-squared": "the chi-squared distribution",
+        "boundary mixture": "a mixture of chi-squared distributions, since the smaller model lies on a boundary",
+        "bootstrap": "a parametric bootstrap from the smaller model, since no chi-squared distribution applies",
+    }[result.reference]
+    frame = pd.DataFrame({"Model": ["Smaller", "Larger"], "Terms": result.models, "Log-likelihood": result.logliks})
+    answer = (
+        f"The larger model {finding}: the likelihood-ratio statistic is {result.statistic:,.2f} for "
+        f"{plural(result.df, 'more parameter')} ({p_phrase(result.p)}). The p-value comes from {reference}."
+    )
+    return Document(
+        "Likelihood-ratio test",
+        [answer],
+        tables=[Table("", frame, {"Log-likelihood": ",.2f"})],
+        plots=[Plot("likelihoods", "The two models' log-likelihoods.", drawn("model.likelihoods", result), (7.0, 2.0))],
+        methods=f"Nested models were fitted by maximum likelihood to the same {result.n:,} rows and compared by a "
+        f"likelihood-ratio test, against {reference}.",
+    )

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from herdstat.families.normal import normal_rule
+from herdstat.families.normal import gauss_hermite
 from herdstat.formula.scaling import orthonormal
 from herdstat.risk.cows import Cows
 from herdstat.risk.posterior.integral import integrate
@@ -75,5 +75,5 @@ class Likelihood:
         return np.concatenate([points[..., : self.rank] @ self.basis.transform.T, np.abs(sd), skew], axis=-1)
 
     def _use(self, points: int) -> None:
-        nodes, weights = normal_rule(points)
-        self._rule = np.array([nodes[:, 0], np.log(weights) + 0.5 * nodes[:, 0] ** 2])
+        nodes, weights = gauss_hermite(points)
+        self._rule = np.array([nodes, np.log(weights) + 0.5 * nodes**2])

@@ -3,12 +3,14 @@
 from functools import partial
 
 import numpy as np
+from scipy.special import ndtri
 
 from herdstat.data import Factor
+from herdstat.engine.maximise import Method
 from herdstat.engine.problem import Problem, Term
 from herdstat.engine.search import Search
-from herdstat.families.densities import BINOMIAL
-from herdstat.families.normal import normal_quantile
+from herdstat.families.catalogue import family_named
+from herdstat.families.table import MEAN
 from herdstat.risk.posterior.likelihood import Likelihood
 from herdstat.risk.posterior.parameters import SCORING_DRAWS, Parameters, representatives
 from herdstat.risk.posterior.peak import Peak, find_peak
@@ -34,10 +36,12 @@ def _by_engine(likelihood: Likelihood) -> tuple[Peak, float, bool] | None:
         return None
     cows = likelihood.cows
     herds = Factor(cows.herd, cows.labels).take(np.ones(len(cows), bool))
-    term = Term(0, "herd", herds.codes, len(herds.levels))
+    term = Term("herd", herds.codes, len(herds.levels))
     columns = np.ascontiguousarray(likelihood.basis.columns)
-    found = Search().solve(Problem(BINOMIAL, cows.outcome, (columns,), (cows.offset,), (term,)))
-    if not found.converged or len(found.unidentified) or abs(found.parameters[-1]) < _NO_SD:
+    problem = Problem(family_named("binomial"), cows.outcome, {MEAN: columns}, {MEAN: cows.offset}, (term,))
+    order = problem.group_order()
+    found = Search(Method()).solve(problem if order is None else problem.take(order))
+    if not found.converged or len(found.flat) or abs(found.parameters[-1]) < _NO_SD:
         return None
     return Peak(found.parameters, found.loglik, found.covariance, True), float(found.loglik), found.points_suffice
 
@@ -67,7 +71,7 @@ def _wald(likelihood: Likelihood, peak: Peak) -> Floats:
     estimate[-2] *= estimate[-2] > _NO_SD
     of_terms = np.einsum("ij,jk,ik->i", transform, peak.covariance[:rank, :rank], transform)
     errors = np.sqrt(np.concatenate([of_terms, peak.covariance.diagonal()[rank:], [0.0]])[: len(estimate)])
-    margin = normal_quantile(0.95) * errors
+    margin = ndtri(0.975) * errors
     summary = np.array([estimate, errors, estimate - margin, estimate + margin])
     summary[2, -2] = max(summary[2, -2], 0.0)
     return summary

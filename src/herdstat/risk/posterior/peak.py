@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -24,14 +25,15 @@ class Peak:
 
 
 def find_peak(density: LogDensity, start: Floats, covariance: Floats) -> Peak:
-    def objective(point: Floats, _: float) -> tuple[float, Floats]:
+    def objective(point: Floats, _: float) -> Point:
         value, gradient = density(point[None], True)
-        return float(value[0]), gradient[0]
+        return Point(point, float(value[0]), gradient[0])
 
-    point = Point(start, *objective(start, 0.0))
+    point = objective(start, 0.0)
     for _ in range(3):
         point, covariance, _ = climb(objective, point, covariance, np.ones(len(start)), 1e-10)
-        information = curvature(lambda around: density(around, True)[1], point, covariance)
+        fall = partial(lambda top, around: top.gradient - objective(around, 0.0).gradient, point)
+        information = curvature(fall, point.x, covariance, 1e-3)[0]
         covariance = Spectrum.of(information).positive_inverse(_LEAST_CURVATURE)
         if converged := bool(point.gradient @ covariance @ point.gradient < _GAIN_LEFT):
             break

@@ -6,10 +6,9 @@ from functools import cache
 from typing import TypeVar
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import expit, ndtr
 
-from herdstat.families.distributions import expit
-from herdstat.families.normal import normal_rule
+from herdstat.families.normal import gauss_hermite
 from herdstat.risk.cows import Cows
 from herdstat.risk.posterior.products import LARGEST_EFFECT, predict_cow, to_odds
 from herdstat.risk.scoring.effects import Evidence, effects_at, runs
@@ -55,8 +54,8 @@ def for_each(work: Callable[[Item], None], pieces: list[Item], n_cows: int) -> N
 @cache
 def _rule(points: int) -> tuple[Floats, Floats]:
     """Gauss–Hermite nodes as shares of a distribution, which carries the rule over to a slice or an update."""
-    nodes, weights = normal_rule(points)
-    return ndtr(nodes), weights
+    nodes, weights = gauss_hermite(points)
+    return ndtr(nodes[:, None]), weights
 
 
 @lean_kernel

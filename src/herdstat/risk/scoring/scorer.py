@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from herdstat.families.distributions import expit
+from scipy.special import expit
+
 from herdstat.risk.cows import Cows
 from herdstat.risk.posterior.parameters import Parameters
 from herdstat.risk.scoring.animals import cow_risks

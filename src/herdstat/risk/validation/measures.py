@@ -1,9 +1,8 @@
 """Measures of accuracy. Each is a function of sums within herds, which makes resampling herds a matrix product."""
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
-from herdstat.families.distributions import expit
 from herdstat.runtime.arrays import Bools, Floats, Ints
 
 SPECIFICITIES = (0.95, 0.90)

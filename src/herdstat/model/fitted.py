@@ -1,0 +1,256 @@
+"""All that a fitted model is once its rows are gone: enough to predict with it, and to say where it is on an edge."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from herdstat.errors import FitError
+from herdstat.families.family import Family
+from herdstat.families.table import MEAN, PREDICTOR_NAMES, ZERO
+from herdstat.formula.matrix import INTERCEPT, Matrix
+from herdstat.formula.variables import Coding
+from herdstat.model.design import describe_design
+from herdstat.model.effects import Effects, effects_of
+from herdstat.model.estimates import THRESHOLD, Estimates, GroupTerm, root_of
+from herdstat.model.estimation import Estimation, Summary
+from herdstat.model.outcome import Meaning
+from herdstat.model.sample import family_of
+from herdstat.model.specification import Specification
+from herdstat.runtime.arrays import Floats, Ints
+
+EDGE_DROP = -math.log(0.05)
+"""Rows that are all zero have probability 1 at the estimate, so where the likelihood has fallen by this they have 5%.
+"""
+
+
+@dataclass(frozen=True)
+class Edges:
+    """For each coefficient that is infinite, the estimates at its one finite 95% limit."""
+
+    places: Ints
+    vectors: Floats
+    p: Floats
+
+
+class Particulars(Protocol):
+    """These cost passes over the rows, so a fresh fit finds them only when asked. A saved model has them stored."""
+
+    @property
+    def effects(self) -> Effects: ...
+
+    @property
+    def edges(self) -> Edges: ...
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """Of the numbers among the predictors."""
+
+
+@dataclass(frozen=True)
+class FromRows:
+    estimation: Estimation
+
+    @cached_property
+    def effects(self) -> Effects:
+        return effects_of(self.estimation)
+
+    @cached_property
+    def edges(self) -> Edges:
+        estimation, estimates = self.estimation, self.estimation.estimates
+        loose = estimates.unidentified[: len(estimates.dropped)] & ~estimates.dropped
+        if estimation.summary.no_extra_zeros:
+            loose[estimates.blocks.of(ZERO)] = False
+        places, vectors, p = [], [], []
+        for place in loose.nonzero()[0].tolist() if estimation.sample.specification.interval != "wald" else ():
+            profile = estimation.profile
+            weights = estimation.vector_at(profile.top.x)[1][place]
+            edge = profile.edge(weights, -math.copysign(1.0, estimates.vector[place]), EDGE_DROP)
+            if edge is not None:
+                held = profile.held(lambda x, row=weights[None]: (row @ x, row), edge)  # type: ignore[misc]
+                if profile.top.value - held.value < 1e-3:
+                    continue  # zero fits as well, so not even its sign is known
+                places.append(place)
+                vectors.append(estimation.vector_at(edge)[0])
+                p.append(math.exp(held.value - profile.top.value))
+        return Edges(np.array(places, int), np.reshape(vectors, (-1, estimates.blocks.size)), np.array(p, float))
+
+    @cached_property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        sample = self.estimation.sample
+        read = {
+            name for formula in sample.specification.formulas for each in formula.predictors for name in each.columns
+        }
+        return {
+            name: (float(values.min()), float(values.max()))
+            for name, values in sample.variables.numbers.items()
+            if name in read
+        }
+
+
+@dataclass(frozen=True)
+class Model:
+    specification: Specification
+    coding: Coding
+    meaning: Meaning
+    estimates: Estimates
+    summary: Summary
+    particulars: Particulars
+
+    @classmethod
+    def of(cls, estimation: Estimation) -> "Model":
+        sample = estimation.sample
+        found = (estimation.estimates, estimation.summary, FromRows(estimation))
+        return cls(sample.specification, sample.variables.coding, sample.outcome.meaning, *found)
+
+    @cached_property
+    def family(self) -> Family:
+        return family_of(self.specification, self.meaning)
+
+    @cached_property
+    def columns(self) -> dict[int, Matrix]:
+        """By predictor, without any rows."""
+        return describe_design(self.specification, self.coding)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """What each coefficient means, for people."""
+        thresholds = self.estimates.blocks.coefficients.get(THRESHOLD, ())
+        return [label for matrix in self.columns.values() for label in matrix.labels] + [
+            f"between {name.replace('|', ' and ')}" for name in thresholds
+        ]
+
+    def require_converged(self, purpose: str) -> None:
+        if not self.summary.converged:
+            cause = " ".join(self.boundaries) or "Try fewer terms, or a simpler family."
+            raise FitError(f"This fit did not converge, so it cannot be used to {purpose}. {cause}")
+
+    @cached_property
+    def boundaries(self) -> tuple[str, ...]:
+        """A sentence for each estimate that lies on the edge of what the model allows. They are results."""
+        if not self.summary.converged:
+            return tuple(self._boundless())
+        return (*self._boundless(), *self._variances(), *self._shapes(), *self._coefficients())
+
+    def _boundless(self) -> list[str]:
+        effects = [(term, predictor) for term in self.estimates.blocks.terms for predictor in term.predictors]
+        return [
+            f"The variance of {_where(term, {predictor})} runs to its boundary at infinity (separation): nearly all "
+            "of its "
+            + (
+                "groups are all or nothing. Analyse one row for each group, or drop the term."
+                if predictor == MEAN
+                else "groups have either no such zeros or nothing else. It is held at a very large value, so read the "
+                "overall means, and not the zero part's odds ratios."
+            )
+            for term, predictor in dict.fromkeys(effects[place] for place in self.summary.boundless)
+        ]
+
+    def _variances(self) -> list[str]:
+        found, (blocks, vector) = [], (self.estimates.blocks, self.estimates.vector)
+        for number, term in enumerate(blocks.terms):
+            kept = [
+                at
+                for at, predictor in enumerate(term.predictors)
+                if predictor == MEAN or not self.summary.no_extra_zeros
+            ]
+            covariance, predictors = (
+                blocks.covariance(vector, number)[np.ix_(kept, kept)],
+                {term.predictors[at] for at in kept},
+            )
+            where, pivots = _where(term, predictors), root_of(covariance).diagonal()
+            if not kept:
+                continue
+            if not covariance.any():
+                slope = "" if set(term.names) == {INTERCEPT} else f" for {', '.join(dict.fromkeys(term.names))}"
+                found.append(
+                    f"The variance of {where}{slope} is at its boundary of zero: its groups differ no more than by "
+                    "chance."
+                )
+            elif not pivots.all() and len(predictors) > 1:
+                found.append(
+                    f"The effects of {where} in the two parts are at a boundary: one has no variance, or they are "
+                    "perfectly correlated. That is common with few groups, and the intervals allow for it."
+                )
+            elif not pivots.all():
+                found.append(
+                    f"The effects of {where} are at a boundary: one has no variance, or they are perfectly correlated."
+                )
+            elif self.estimates.unidentified[blocks.covariances[number]].any() and not self.summary.boundless:
+                found.append(f"The data put no limit on the variance of {where}: it is at a boundary and means little.")
+            elif term.is_serial and self.estimates.unidentified[blocks.correlations[number]]:
+                found.append(
+                    f"The correlation of {term.names[0]} is at a boundary: a group's effects at different times are "
+                    "either all alike or unrelated."
+                )
+        return found
+
+    def _shapes(self) -> list[str]:
+        found = []
+        for parameter in self.family.parameters:
+            if (place := self.estimates.blocks.place_of(parameter)) is None:
+                continue
+            free = self.estimates.vector.item(place)
+            if parameter.vanishes and free == 0:
+                found.append(parameter.at_zero)
+            elif self.estimates.unidentified[place]:
+                is_high = (abs(free) > 1 if parameter.vanishes else free > 0) == (parameter.power > 0)
+                end = (
+                    f"its {'upper' if is_high else 'lower'} boundary"
+                    if parameter.within
+                    else f"its boundary of {'infinity' if is_high else 'zero'}"
+                )
+                found.append(f"The {parameter.name} is at {end}, and the data cannot fix it more exactly.")
+        return found
+
+    def _coefficients(self) -> list[str]:
+        estimates, found = self.estimates, []
+        aliased = (
+            estimates.dropped
+            & estimates.moves_along(estimates.aliases, np.eye(estimates.blocks.size))[: len(estimates.dropped)]
+        )
+        if aliased.any():
+            found.append(
+                f"These cannot be told apart from earlier terms, as happens when some levels never occur together, and "
+                f"were dropped: {self._listed(aliased.nonzero()[0])}. What would rest on them is left empty."
+            )
+        shapes_are_loose = estimates.unidentified[estimates.blocks.size - len(estimates.blocks.shapes) :].any()
+        for part, own in estimates.blocks.parts.items():
+            loose = own.start + (estimates.unidentified[own] & ~estimates.dropped[own]).nonzero()[0]
+            if not len(loose) or part == THRESHOLD:
+                continue
+            terms = self._listed(loose)
+            if part == PREDICTOR_NAMES[ZERO] and self.summary.no_extra_zeros:
+                found.append(
+                    "No extra zeros: the zero part is at its boundary, and the fit is that of the count part alone."
+                )
+            elif part == PREDICTOR_NAMES[ZERO]:
+                found.append(
+                    f"The zero part is at a boundary (separation): in some rows the chance of {self.family.zero_name} "
+                    f"is 0 or 1, so there is a limit on one side at most for {terms}."
+                )
+            elif part != PREDICTOR_NAMES[MEAN]:
+                found.append(
+                    "The dispersion is at a boundary in some rows, so there is a limit on one side at most for "
+                    f"{terms}."
+                )
+            elif shapes_are_loose and [self.labels[place] for place in loose] == ["Intercept"]:
+                found.append("At that boundary the intercept of the count part cannot be estimated; its ratios can.")
+            else:
+                found.append(
+                    f"In some rows {self.specification.outcome_name} is always at the end of its range (separation). "
+                    f"That is a boundary: the estimate is infinite, with a limit on one side at most, for {terms}."
+                )
+        return found
+
+    def _listed(self, places: Ints) -> str:
+        labels = list(dict.fromkeys(self.labels[place] for place in places.tolist()))
+        return ", ".join(
+            [f"'{label}'" for label in labels[:6]] + ([f"and {len(labels) - 6} more"] if len(labels) > 6 else [])
+        )
+
+
+def _where(term: GroupTerm, predictors: set[int]) -> str:
+    return f"'{term.name}' in the zero part" if predictors == {ZERO} else f"'{term.name}'"

@@ -1,0 +1,227 @@
+"""What a model's terms do, in words and in one table. Every sentence rests on a test or on adjusted means."""
+
+import math
+
+import pandas as pd
+
+from herdstat.data.dates import as_dates
+from herdstat.model.description import Finding
+from herdstat.model.fitted import Model
+from herdstat.model.means import Adjusted, Axis, leads_with_ratios
+from herdstat.report.document import Table
+from herdstat.report.wording import (
+    DASH,
+    covariate_value,
+    listed,
+    number,
+    p_phrase,
+    p_value,
+    percent,
+    told_apart,
+    with_limits,
+)
+
+_LEVEL = 0.05
+_MOST_LISTED, _MOST_SENTENCES = 5, 8
+
+
+def is_prevalence(model: Model) -> bool:
+    return "trials" in model.family.options
+
+
+def measure(model: Model) -> str:
+    """What an adjusted mean is of."""
+    name = model.specification.outcome_name
+    if not is_prevalence(model):
+        return f"mean {name}"
+    is_named = model.meaning.event and model.meaning.event.casefold() not in ("1", "true", "yes", "y", name.casefold())
+    kind = "prevalence" if model.family.of_interest == model.family else "true prevalence"
+    return f"{kind} of {name} = {model.meaning.event}" if is_named else f"{kind} of {name}"
+
+
+def mean_text(model: Model, value: float) -> str:
+    return percent(value, 1) if is_prevalence(model) else number(value)
+
+
+def mean_limits(model: Model, lower: float, upper: float) -> str:
+    if math.isnan(lower) and math.isnan(upper):
+        return DASH
+    return " to ".join([percent(lower, 1), percent(upper, 1)] if is_prevalence(model) else told_apart(lower, upper))
+
+
+def values_of(axis: Axis) -> list[str]:
+    return list(axis.levels) or [covariate_value(as_dates(value) if axis.is_date else value) for value in axis.numbers]
+
+
+def cell_names(found: Adjusted) -> list[tuple[str, str]]:
+    """For each cell, its value of `of`, and where it lies among the other columns."""
+    own, others = values_of(found.of), [values_of(axis) for axis in found.by]
+    return [
+        (
+            own[places[-1]],
+            " and ".join(
+                f"{axis.name} {values[at]}" for axis, values, at in zip(found.by, others, places, strict=False)
+            ),
+        )
+        for places in found.places().tolist()
+    ]
+
+
+def contrast_text(model: Model, row: list[float]) -> str:
+    """The ratio, or the difference where that leads."""
+    return (
+        with_limits(row[0], row[1], row[2], 1) if leads_with_ratios(model) else with_limits(row[3], row[4], row[5], 0)
+    )
+
+
+def contrast_sentence(model: Model, found: Adjusted) -> str:
+    """Without its full stop."""
+    kind, names, pairs = "ratio" if leads_with_ratios(model) else "difference", cell_names(found), found.pairs.tolist()
+    rows, column = found.contrasts.tolist(), 0 if leads_with_ratios(model) else 3
+    known = [place for place, row in enumerate(rows) if not math.isnan(row[column])]
+    if not known:
+        return f"These data cannot estimate how the {measure(model)} changes with {found.of.name} alone"
+
+    def compared(place: int) -> str:
+        (own, where), (other, _) = names[pairs[place][0]], names[pairs[place][1]]
+        words = [] if len(found.of) == 2 and where else [f"for {own} against {other}"]
+        return " ".join([contrast_text(model, rows[place]), *words, *([f"at {where}"] if where else [])])
+
+    if len(pairs) == 1:
+        (own, other), at = pairs[0], "for" if found.of.levels else "at"
+        first, second = (
+            f"{mean_text(model, found.means[cell, 0])} {at} {found.of.name} {names[cell][0]}" for cell in (own, other)
+        )
+        return f"The {measure(model)} is {first} against {second}, a {kind} of {contrast_text(model, rows[0])}"
+    subject = f"The {kind} {'of' if kind == 'ratio' else 'in'} the {measure(model)}"
+    subject += (
+        f" for {found.of.name} {names[pairs[0][0]][0]} against {names[pairs[0][1]][0]}"
+        if len(found.of) == 2
+        else f" between levels of {found.of.name}"
+    )
+    if len(known) <= _MOST_LISTED:
+        return f"{subject} is {listed(map(compared, known))}"
+    known.sort(key=lambda place: rows[place][column])
+    return f"{subject} ranges from {compared(known[0])} to {compared(known[-1])}"
+
+
+def curve_sentence(model: Model, found: Adjusted) -> str:
+    """Without its full stop."""
+    names, sentences = cell_names(found), []
+    for first in range(0, min(len(names), _MOST_LISTED * len(found.of)), len(found.of)):
+        cells = range(first, first + len(found.of), max(1, (len(found.of) - 1) // 4))
+        values = listed(f"{mean_text(model, found.means[cell, 0])} at {names[cell][0]}" for cell in cells)
+        sentences.append(f"{values} with {names[first][1]}" if found.by else values)
+    return f"Along {found.of.name}, the {measure(model)} is {'; '.join(sentences)}"
+
+
+def _described(model: Model, finding: Finding) -> str:
+    if finding.means is None:
+        return ""
+    return f" {(curve_sentence if finding.is_curved else contrast_sentence)(model, finding.means)}."
+
+
+def headline(model: Model, findings: list[Finding]) -> list[str]:
+    """Paragraphs that cover every term."""
+    name, paragraphs = model.specification.outcome_name, list[str]()
+    if not findings:
+        return [f"The model has no predictors of {name} to compare."]
+    inside = [f for f in findings if any(set(f.test.columns) < set(other.test.columns) for other in findings)]
+    untested, unclear, clear = list[str](), list[str](), list[str]()
+    for finding in (each for each in findings if each not in inside):
+        test, found = finding.test, finding.means
+        if math.isnan(test.p):
+            untested.append(test.label)
+        elif len(test.columns) > 1:
+            paragraphs.append(
+                _interaction(model, finding, [each for each in inside if set(each.test.columns) < set(test.columns)])
+            )
+        elif test.p < _LEVEL and (found is None or len(paragraphs) >= _MOST_SENTENCES):
+            clear.append(f"{test.label} ({p_phrase(test.p)})")
+        elif test.p < _LEVEL:
+            paragraphs.append(
+                f"There is a clear link between {name} and {test.label} "
+                f"({p_phrase(test.p)}).{_described(model, finding)}"
+            )
+            if found and len(found.pairs) and (found.contrasts[:, 6] >= _LEVEL).all():
+                reason = (
+                    "in the two parts of the model, taken together"
+                    if model.family.zero_name
+                    else "of all its levels together"
+                )
+                paragraphs[-1] += f" The test is of its effects {reason}; no contrast of means is clear on its own."
+        elif found and (found.contrasts[:, 6] < _LEVEL).any():
+            lead = (
+                f"The evidence on {test.label} is mixed: its test as a whole is not clear ({p_phrase(test.p)}), but a "
+                "contrast is."
+            )
+            paragraphs.append(lead + _described(model, finding))
+        elif found and len(findings) == 1:
+            paragraphs.append(
+                f"No clear link was found between {name} and {test.label} "
+                f"({p_phrase(test.p)}).{_described(model, finding)}"
+            )
+        else:
+            unclear.append(f"{test.label} ({p_phrase(test.p)})")
+    rest = (
+        [f"There is {'also ' if paragraphs else ''}a clear link between {name} and {listed(clear)}."] if clear else []
+    )
+    rest += [f"No clear link was found between {name} and {listed(unclear, 'or')}."] if unclear else []
+    rest += [f"These data give no test of {listed(untested, 'or')}."] if untested else []
+    return paragraphs + ([" ".join(rest)] if rest else [])
+
+
+def _interaction(model: Model, finding: Finding, inside: list[Finding]) -> str:
+    test = finding.test
+    first = finding.means.of.name if finding.means else test.columns[0]
+    others = [column for column in test.columns if column != first]
+    scale = ", on the scale of odds," if model.family.link == "logit" else ""
+    claim = (
+        f"effect of {first}{scale} depends on {listed(others)}{' jointly' if len(others) > 1 else ''} "
+        f"({p_phrase(test.p)})."
+    )
+    text = (f"The {claim}" if test.p < _LEVEL else f"There is no clear sign that the {claim}") + _described(
+        model, finding
+    )
+    tested = [each.test for each in inside if not math.isnan(each.test.p)]
+    clear, unclear = (
+        [f"{each.label} ({p_phrase(each.p)})" for each in tested if (each.p < _LEVEL) == wanted]
+        for wanted in (True, False)
+    )
+    links = ([f"a clear link with {listed(clear)}"] if clear else []) + (
+        [f"no clear link with {listed(unclear, 'or')}"] if unclear else []
+    )
+    return (
+        f"{text} Leaving that interaction aside, {model.specification.outcome_name} has {', and '.join(links)}."
+        if links
+        else text
+    )
+
+
+def effects_table(model: Model, findings: list[Finding]) -> list[Table]:
+    rows, kind = [], "Ratio" if leads_with_ratios(model) else "Difference"
+    for found in (finding.means for finding in findings if finding.means):
+        names = cell_names(found)
+        for (own, other), row in zip(found.pairs.tolist(), found.contrasts.tolist(), strict=True):
+            label = ", at ".join(
+                filter(None, [f"{found.of.name} {names[own][0]} against {names[other][0]}", names[own][1]])
+            )
+            rows.append(
+                [
+                    label,
+                    *(mean_text(model, found.means[cell, 0]) for cell in (own, other)),
+                    contrast_text(model, row),
+                    row[6],
+                ]
+            )
+    frame = pd.DataFrame(rows, columns=["Contrast", "Mean", "Against", f"{kind} (95% interval)", "p"])
+    note = (
+        f"Each mean is the {measure(model)}, averaged over the "
+        f"rows{' and groups' if model.estimates.blocks.terms else ''}."
+    )
+    note += (
+        " The contrasts of one factor are simultaneous."
+        if any(f.means and len(f.means.of) > 2 and len(f.means.pairs) for f in findings)
+        else ""
+    )
+    return [Table("Effects on the adjusted means", frame, {"p": p_value}, note)] if rows else []
