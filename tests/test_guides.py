@@ -71,7 +71,9 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("name", ["compare", "fit", "means", "predict", "icc", "icc_study", "plan", "cluster", "example"])
+@pytest.mark.parametrize(
+    "name", ["compare", "fit", "means", "predict", "icc", "icc_study", "plan", "cluster", "fecrt", "example"]
+)
 def test_the_example_in_a_commands_help(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     run_example(import_module(f"herdstat.cli.{name}").command, capsys)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from herdstat.model.hypotheses import LikelihoodRatio as LikelihoodRatio
     from herdstat.model.means import Means as Means
     from herdstat.model.result import Fit as Fit
+    from herdstat.reduction.fecrt import Reduction as Reduction
+    from herdstat.reduction.fecrt import fecrt as fecrt
     from herdstat.results.saved import load as load
     from herdstat.risk.fitting import fit_risk as fit_risk
     from herdstat.risk.form import risk_form as risk_form
@@ -37,6 +39,7 @@ _HOMES = {
     "fit_risk": "risk.fitting",
     "risk_form": "risk.form",
     "cluster": "trajectories.cluster",
+    "fecrt": "reduction.fecrt",
     "example": "examples",
     "load": "results.saved",
     "Fit": "model.result",
@@ -47,6 +50,7 @@ _HOMES = {
     "Agreement": "agreement.result",
     "Plan": "agreement.plan",
     "Study": "agreement.study",
+    "Reduction": "reduction.fecrt",
 }
 
 __all__ = ["DataError", "FitError", "FormulaError", "HerdstatError", *_HOMES]

@@ -19,11 +19,36 @@ _EXAMPLES = {
         "trajectories.example.simulated_antibodies",
         "antibody results in 39 herds over 4 years, after Eze et al. (2019)",
     ),
+    "drench": ("reduction.example.simulated_drench", "egg counts of lambs on 3 farms, before and after 2 wormers"),
 }
 
 
 def example(name: str = "eggs", *, seed: int = 0) -> pd.DataFrame:
-    """Simulated data: eggs, colonies, ketosis, opinions or antibodies. The column `source` says that they are."""
+    """Return simulated data to try an analysis on.
+
+    Parameters
+    ----------
+    name
+        One of `eggs`, `colonies`, `ketosis`, `opinions`, `antibodies` and `drench`.
+    seed
+        Another seed gives other data from the same truth.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Its column `source` says that the data are simulated, and `attrs["description"]` what they are.
+
+    Raises
+    ------
+    HerdstatError
+        If there is no example of that name.
+
+    Examples
+    --------
+    >>> import herdstat as hs
+    >>> list(hs.example("drench").columns)
+    ['farm', 'drug', 'lamb', 'before', 'after', 'source']
+    """
     require_choice("The example's name", name, _EXAMPLES)
     where, description = _EXAMPLES[name]
     module, _, function = where.rpartition(".")

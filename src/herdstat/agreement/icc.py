@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from herdstat.agreement.pairing import Names, Pairing, as_names, check_differ, pair
+from herdstat.agreement.pairing import Pairing, check_differ, pair
 from herdstat.agreement.result import Agreement
 from herdstat.agreement.setting import bootstrap_interval, profile_interval, setting_of
 from herdstat.data import Data, Table, read_table
+from herdstat.data.checks import Names, as_names
 from herdstat.errors import FitError, HerdstatError, require_choice, require_flag, require_proportion
 from herdstat.families.catalogue import COUNT_MODELS, FAMILIES, USUAL, family_named
 from herdstat.families.family import Family

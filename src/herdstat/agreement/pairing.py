@@ -1,6 +1,6 @@
 """Which two measurements are compared: the random terms that they share, and the unit that they both come from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from herdstat.data import Factor
@@ -12,8 +12,6 @@ from herdstat.model.design import ZERO_INTERCEPTS
 from herdstat.model.sample import Sample, require_estimable
 from herdstat.model.specification import Specification
 
-Names = str | Sequence[str] | None
-
 
 @dataclass(frozen=True)
 class Pairing:
@@ -23,16 +21,6 @@ class Pairing:
     rater_column: str | None
     unit: tuple[str, ...] | None = None
     """The columns of the unit effect, if one was added."""
-
-
-def as_names(names: Names) -> tuple[str, ...]:
-    if names is None:
-        return ()
-    return (
-        (str(names),)
-        if isinstance(names, str) or not isinstance(names, Iterable)
-        else tuple(dict.fromkeys(map(str, names)))
-    )
 
 
 def quoted_group(columns: Sequence[str]) -> str:

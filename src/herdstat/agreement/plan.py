@@ -10,9 +10,9 @@ import pandas as pd
 
 from herdstat.agreement.design import REPEATS, Design, lay_out, parents_in, stated_truth
 from herdstat.agreement.moments import Truth
-from herdstat.agreement.pairing import Names, as_names
 from herdstat.agreement.replicates import MOST_REPLICATES, Experiment, replicate
 from herdstat.agreement.result import Agreement
+from herdstat.data.checks import Names, as_names
 from herdstat.errors import HerdstatError, require_choice, require_proportion, require_whole
 from herdstat.families.catalogue import USUAL
 from herdstat.results.calls import call_text

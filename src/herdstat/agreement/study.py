@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from herdstat.agreement.design import PAPER_DESIGN, Design, lay_out, nesting, parents_in, stated_truth
-from herdstat.agreement.pairing import Names, as_names
 from herdstat.agreement.replicates import MOST_REPLICATES, Experiment, replicate
+from herdstat.data.checks import Names, as_names
 from herdstat.errors import HerdstatError, require_choice, require_whole
 from herdstat.results.calls import call_text
 from herdstat.results.files import inputs_of

@@ -8,7 +8,7 @@ from herdstat.cli.options import PRINT, Output
 
 
 def command(name: str | None = None, *, seed: int = 0, output: Output = PRINT) -> None:
-    """Write simulated data, on the design of one of the four papers.
+    """Write simulated data to try the commands on.
 
     With a name it prints CSV, unless `--out` names a file. Without one it lists the examples. For example:
 
@@ -19,7 +19,7 @@ def command(name: str | None = None, *, seed: int = 0, output: Output = PRINT) -
     Parameters
     ----------
     name
-        eggs, colonies, ketosis, opinions or antibodies.
+        eggs, colonies, ketosis, opinions, antibodies or drench.
     seed
         Another seed gives other data from the same truth.
     """

@@ -155,6 +155,10 @@ class Table:
         # Through pandas, since numpy makes floats of whole numbers on both sides of 2⁶³.
         return pd.Index([int(label) if label.lstrip("-").isdecimal() else float(label) for label in labels]).to_numpy()
 
+    def place(self, position: int) -> str:
+        """A row as messages name it, such as 'line 7'."""
+        return self._raw.place(position)
+
     def error(self, name: str, position: int, problem: str) -> DataError:
         """An error to raise about one cell: 'In FILE, column NAME, line 7: PROBLEM.'"""
         return self._column(name).error(int(position), problem)

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from numbers import Real
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from scipy.special import betainc, expit, gammaln
 
-from herdstat.errors import HerdstatError
+from herdstat.families.accuracy import Accuracy, checked_accuracies
 from herdstat.families.elementary import log, logistic
 from herdstat.families.family import Family, Parameter, Shape, Values, average, whole_number_faults
 from herdstat.families.table import (
@@ -26,9 +25,6 @@ from herdstat.families.table import (
 )
 from herdstat.runtime.arrays import Bools, Floats
 from herdstat.runtime.jit import lean_kernel
-
-Accuracy = float | tuple[float, float]
-"""A test's sensitivity or specificity: stated, or as the right results and the number tested."""
 
 
 @lean_kernel
@@ -176,29 +172,3 @@ class ImperfectlyTested(Binomial):
 
     def probability(self, predictor: Floats, shape: Shape) -> Floats:
         return 1 - shape.extra + (shape.dispersion + shape.extra - 1) * expit(predictor)
-
-
-def checked_accuracies(sensitivity: object, specificity: object) -> tuple[Accuracy, Accuracy]:
-    """Each as a number or a pair of numbers; one that is not given is 1."""
-    found = _accuracy("sensitivity", sensitivity), _accuracy("specificity", specificity)
-    values = [each[0] / each[1] if isinstance(each, tuple) else each for each in found]
-    if sum(values) <= 1:
-        raise HerdstatError(
-            f"A sensitivity of {values[0]:g} and a specificity of {values[1]:g} add up to 1 or less, so the test is no "
-            "better than tossing a coin. Check both numbers."
-        )
-    return found
-
-
-def _accuracy(name: str, given: object) -> Accuracy:
-    match given:
-        case None:
-            return 1.0
-        case Real() if 0 < float(given) <= 1:
-            return float(given)
-        case [Real() as right, Real() as tested] if 0 <= float(right) <= float(tested) and float(tested) >= 1:
-            return float(right), float(tested)
-    raise HerdstatError(
-        f"{name} must be a proportion such as 0.9, or the right results and the number tested, such as (196, 200); "
-        f"not {given!r}."
-    )

@@ -7,7 +7,7 @@ from typing import Any
 from herdstat.data import Data
 from herdstat.data.spelling import as_text
 from herdstat.errors import HerdstatError, require_flag
-from herdstat.families.binomial import Accuracy, checked_accuracies
+from herdstat.families.accuracy import Accuracy, checked_accuracies
 from herdstat.families.catalogue import USUAL, family_named
 from herdstat.model.description import DescribedRows
 from herdstat.model.estimation import Estimation, estimate

@@ -1,12 +1,12 @@
 """The outcome as the engine needs it, or a message that says what is wrong with it."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from herdstat.data import Table
+from herdstat.data.checks import common_divisor, counted
 from herdstat.data.numbers import is_number
 from herdstat.data.spelling import as_text
 from herdstat.errors import DataError, did_you_mean
@@ -16,7 +16,6 @@ from herdstat.model.specification import Specification
 from herdstat.runtime.arrays import Bools, Floats
 
 MOST_SCORES = 50
-_CHANCE_OF_DIVISOR = 1e-4
 
 
 @dataclass(frozen=True)
@@ -127,7 +126,9 @@ def outcome_of(specification: Specification, variables: Variables, meaning: Mean
     if specification.trials and trials is not None and values.max() <= 1 and (np.rint(values) != values).any():
         values = _events(variables, column, values, trials)
     if specification.multiplier is not None:
-        values = _counted(variables, column, values, multipliers(specification, variables))
+        counts, fault = counted(values, multipliers(specification, variables))
+        _refuse(variables, column, values, [fault])
+        values = counts
     _refuse(variables, column, values, family.faults(values, 1.0 if trials is None else trials))
     if "scores" in family.options:
         meaning = Meaning(scores=_seen_scores(values, meaning.scores, place))
@@ -169,21 +170,6 @@ def _events(variables: Variables, column: str, proportions: Floats, trials: Floa
     return events
 
 
-def _counted(variables: Variables, column: str, values: Floats, factor: Values) -> Floats:
-    counts = np.rint(values / factor)
-    # People round scaled counts: one egg at 33.3 per gram is written as 33.
-    slack = np.where(factor == np.rint(factor), 1e-6, np.minimum(0.51 / factor + 2e-3 * counts, 0.2))
-    bad = (np.abs(values / factor - counts) > slack) & (values >= 0)
-    size = np.broadcast_to(factor, values.shape)[bad.argmax()]
-    _refuse(
-        variables,
-        column,
-        values,
-        [(bad, f"{{}} is not a multiple of the multiplier {size:g}. Correct one of the two.")],
-    )
-    return np.where(values < 0, values, counts)
-
-
 def _whole(variables: Variables, column: str, values: Floats, what: str, advice: str = "") -> Floats:
     _refuse(variables, column, values, whole_number_faults(values, what, advice))
     return np.rint(values)
@@ -196,15 +182,10 @@ def _refuse(variables: Variables, column: str, values: Floats, faults: Iterable[
 
 
 def _refuse_common_divisor(counts: Floats, place: str) -> None:
-    """k counts share a divisor of g or more with probability about g^(1 − k)."""
-    if np.gcd.reduce(counts[:100].astype(np.int64)) == 1:
-        return
-    positive = counts[counts > 0].astype(np.int64)
-    divisor = int(np.gcd.reduce(positive))
-    if divisor > 1 and (len(positive) - 1) * math.log(divisor) > -math.log(_CHANCE_OF_DIVISOR):
+    if (divisor := common_divisor(counts)) > 1:
         raise DataError(
-            f"{place} is a multiple of {divisor} in all {len(positive):,} rows above zero, so it looks like a count "
-            "that was scaled up, such as eggs per gram. Fitting that as a count misjudges the overdispersion and the "
-            f"zeros. Give the factor: multiplier={divisor} (--multiplier {divisor} in the command), or multiplier=1 "
-            "if these are the numbers that were counted."
+            f"{place} is a multiple of {divisor} in all {(counts > 0).sum():,} rows above zero, so it looks like a "
+            "count that was scaled up, such as eggs per gram. Fitting that as a count misjudges the overdispersion and "
+            f"the zeros. Give the factor: multiplier={divisor} (--multiplier {divisor} in the command), or "
+            "multiplier=1 if these are the numbers that were counted."
         )

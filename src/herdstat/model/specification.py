@@ -1,10 +1,9 @@
 """The model that the user asked for, checked before any data are read."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 
+from herdstat.data.checks import checked_multiplier
 from herdstat.engine.quadrature import MOST_POINTS
 from herdstat.errors import HerdstatError, require_choice, require_flag, require_whole
 from herdstat.families.catalogue import FAMILIES, family_named
@@ -43,10 +42,7 @@ class Specification:
         for option, column in (("trials", self.trials), ("weights", self.weights)):
             if not isinstance(column, str | None):
                 raise HerdstatError(f"{option} must name a column, not {column!r}. Put the number of {option} in one.")
-        if isinstance(self.multiplier, Real) and 0 < self.multiplier < math.inf:
-            object.__setattr__(self, "multiplier", float(self.multiplier))
-        elif not isinstance(self.multiplier, str | None):
-            raise HerdstatError(f"multiplier must be a number above 0 or a column's name, not {self.multiplier!r}.")
+        object.__setattr__(self, "multiplier", checked_multiplier(self.multiplier))
         if self.quadrature is not None:
             require_whole("quadrature", self.quadrature, 1, MOST_POINTS)
         if self.dispersion_formula and (self.dispersion_formula.random or self.dispersion_formula.serial):

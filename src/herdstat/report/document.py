@@ -1,6 +1,6 @@
 """What a result has to say, in one form that the terminal, the notebook and the HTML report all render."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -52,6 +52,8 @@ class Document:
     """Caveats. The notes of the result's origin are added to them."""
     methods: str = ""
     """A paragraph fit for a paper."""
+    handouts: Callable[[], Iterable["Document"]] = tuple
+    """Makes the pages that end the report, each to be printed alone: a title, an answer, figures and tables."""
 
 
 def drawn(name: str, *subjects: object) -> Callable[["Figure"], None]:

@@ -17,10 +17,15 @@ _NOT_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def render_page(document: Document, origin: Origin) -> str:
-    tables = [cells_of(table, _PAGE_ROWS) for table in document.tables]
-    figures = [(plot, _image(plot)) for plot in document.plots]
-    page = _templates().get_template("page.html")
-    return page.render(document=document, tables=tables, figures=figures, origin=origin, version=__version__)
+    main, *handouts = (
+        {
+            "document": each,
+            "tables": [cells_of(table, _PAGE_ROWS) for table in each.tables],
+            "figures": [(plot, _image(plot)) for plot in each.plots],
+        }
+        for each in (document, *document.handouts())
+    )
+    return _templates().get_template("page.html").render(main, handouts=handouts, origin=origin, version=__version__)
 
 
 def render_fragment(document: Document) -> str:

@@ -20,7 +20,7 @@ from herdstat.results.calls import Origin
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-__all__ = ["Origin", "Result", "plain"]
+__all__ = ["Origin", "Result", "labelled", "plain"]
 
 _FRAME = re.compile(r"(<class ')?[\w.]*DataFrame('>| \| None)?")
 
@@ -42,6 +42,13 @@ def plain(value: Any) -> Any:
     if value is pd.NA or value is pd.NaT:
         return None
     return value if isinstance(value, str | int) else str(value)
+
+
+def labelled(labels: Mapping[str, Any], columns: Mapping[str, Any]) -> pd.DataFrame:
+    """A table that starts with users' columns. One that is called as one of ours gets `by_` before its name."""
+    return pd.DataFrame(
+        {f"by_{name}" if name in columns else name: each for name, each in labels.items()} | {**columns}
+    )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

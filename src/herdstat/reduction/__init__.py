@@ -1,0 +1,1 @@
+"""Did the drug work? The faecal egg count reduction test."""
