@@ -1,15 +1,20 @@
 """Wrong verdicts of `fecrt`, coverage of `prevalence` and the size of `power`, on data simulated from known truth.
 
-uv run python benchmarks/surveys_accuracy.py [fecrt] [prevalence] [power]
+uv run python benchmarks/surveys_accuracy.py [fecrt] [prevalence] [means] [power]
 """
 
 import sys
+from itertools import product
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import brentq
+from scipy.special import expit
+from scipy.stats import norm, t
 from timing import markdown
 
 import herdstat as hs
+from herdstat.families.accuracy import exact_limits
 
 SIZES = [(8, 10), (8, 40), (15, 10), (15, 40), (30, 20)]
 """The animals, and the mean number of eggs counted in each before treatment."""
@@ -78,6 +83,81 @@ def fecrt():
         print(f"{design}: a new test with the animals that were advised is conclusive in {np.mean(settled):.0%}")
 
 
+def herd_prevalences(random, size, prevalence, spread):
+    """Beta with a correlation within herds, or normal on the logit scale with an SD."""
+    kind, value = spread
+    if kind == "ICC":
+        return random.beta(prevalence * (1 / value - 1), (1 - prevalence) * (1 / value - 1), size)
+    effects = value * norm.ppf((np.arange(2000) + 0.5) / 2000)
+    return expit(random.normal(brentq(lambda centre: expit(centre + effects).mean() - prevalence, -20, 5), value, size))
+
+
+def surveys(random, herds, animals, prevalence, spread, count=2000):
+    tested = np.ceil(random.gamma(3, animals / 3, count * herds)).astype(int)
+    chance = herd_prevalences(random, len(tested), prevalence, spread)
+    return pd.DataFrame({"survey": np.arange(count).repeat(herds), "tested": tested}), chance
+
+
+def covered(table, truth, prefix=""):
+    return 100 * (~((table[f"{prefix}lower"] > truth) | (table[f"{prefix}upper"] < truth))).mean()
+
+
+def prevalence():
+    random, rows = np.random.default_rng(1998), {}
+    designs = list(product((8, 15, 30, 100), (20, 100), (0.01, 0.05, 0.2, 0.5)))
+    for spread in [("ICC", 0.02), ("ICC", 0.1), ("ICC", 0.2), ("ICC", 0.3), ("SD", 1), ("SD", 1.5)]:
+        found = []
+        for herds, animals, truth in designs:
+            frame, chance = surveys(random, herds, animals, truth, spread, 4000)
+            frame["positive"], frame["weight"] = (
+                random.binomial(frame["tested"], chance),
+                random.gamma(4, 1, len(frame)),
+            )
+            options = {"trials": "tested", "by": "survey"}
+            ours, weighted = (
+                hs.prevalence(frame, "positive", **options, weights=each).table for each in (None, "weight")
+            )
+            size = (
+                ours["n"]
+                / ours["design_effect"].fillna(1).clip(1)
+                * (t.ppf(0.975, ours["n"] - 1) / t.ppf(0.975, herds - 1)) ** 2
+            )
+            plain = dict(zip(("lower", "upper"), exact_limits(ours["prevalence"] * size, size, 0.95), strict=True))
+            frame["positive"] = random.binomial(frame["tested"], 0.02 + 0.88 * chance)
+            stated = hs.prevalence(frame, "positive", **options, sensitivity=0.9, specificity=0.98).table
+            trialled = [
+                hs.prevalence(
+                    part,
+                    "positive",
+                    **options,
+                    sensitivity=(random.binomial(50, 0.9), 50),
+                    specificity=(random.binomial(200, 0.98), 200),
+                ).table
+                for _, part in frame.groupby(frame["survey"] // 100)
+            ]
+            found.append([covered(table, truth) for table in (ours, plain, weighted, stated, pd.concat(trialled))])
+        rows["{} {}".format(*spread)] = [
+            f"{low:.1f} ({mean:.1f})" for low, mean in zip(np.min(found, 0), np.mean(found, 0), strict=True)
+        ]
+    columns = ["herdstat", "Without the floor", "Weighted", "Stated test", "Trialled test"]
+    print(markdown(pd.DataFrame.from_dict(rows, "index", columns=columns), "Between herds"))
+
+
+def means():
+    random, rows = np.random.default_rng(1998), {}
+    for herds, sd in product((8, 30, 100), (0.5, 1.0)):
+        farm = np.arange(1000 * herds).repeat(20)
+        effects = np.exp(random.normal(0, sd, 1000 * herds))
+        eggs = (random.random(len(farm)) < 0.3) * random.gamma(0.7, 1 / 0.7, len(farm)) * effects[farm] * 100
+        frame = pd.DataFrame({"farm": farm, "survey": farm // herds, "eggs": eggs})
+        table, truth = hs.prevalence(frame, "eggs", herd="farm", by="survey").table, 100 * np.exp(sd**2 / 2)
+        rows[f"{herds} | {sd}"] = [
+            f"{covered(table, 0.3 * truth, 'mean_'):.1f}",
+            f"{covered(table, truth, 'intensity_'):.1f}",
+        ]
+    print(markdown(pd.DataFrame.from_dict(rows, "index", columns=["Mean", "Intensity"]), "Herds | Herd SD"))
+
+
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("fecrt", "prevalence", "power"):
+    for name in sys.argv[1:] or ("fecrt", "prevalence", "means", "power"):
         globals()[name]()

@@ -72,7 +72,8 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "name", ["compare", "fit", "means", "predict", "icc", "icc_study", "plan", "cluster", "fecrt", "example"]
+    "name",
+    ["compare", "fit", "means", "predict", "icc", "icc_study", "plan", "cluster", "prevalence", "fecrt", "example"],
 )
 def test_the_example_in_a_commands_help(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

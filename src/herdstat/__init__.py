@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from herdstat.results.saved import load as load
     from herdstat.risk.fitting import fit_risk as fit_risk
     from herdstat.risk.form import risk_form as risk_form
+    from herdstat.survey.prevalence import Prevalence as Prevalence
+    from herdstat.survey.prevalence import prevalence as prevalence
     from herdstat.trajectories.cluster import cluster as cluster
 
 __version__ = "0.2.0"
@@ -39,6 +41,7 @@ _HOMES = {
     "fit_risk": "risk.fitting",
     "risk_form": "risk.form",
     "cluster": "trajectories.cluster",
+    "prevalence": "survey.prevalence",
     "fecrt": "reduction.fecrt",
     "example": "examples",
     "load": "results.saved",
@@ -50,6 +53,7 @@ _HOMES = {
     "Agreement": "agreement.result",
     "Plan": "agreement.plan",
     "Study": "agreement.study",
+    "Prevalence": "survey.prevalence",
     "Reduction": "reduction.fecrt",
 }
 

@@ -19,6 +19,7 @@ _EXAMPLES = {
         "trajectories.example.simulated_antibodies",
         "antibody results in 39 herds over 4 years, after Eze et al. (2019)",
     ),
+    "fluke": ("survey.example.simulated_fluke", "liver fluke in the cows of 48 farms, by ELISA and by egg count"),
     "drench": ("reduction.example.simulated_drench", "egg counts of lambs on 3 farms, before and after 2 wormers"),
 }
 
@@ -29,7 +30,7 @@ def example(name: str = "eggs", *, seed: int = 0) -> pd.DataFrame:
     Parameters
     ----------
     name
-        One of `eggs`, `colonies`, `ketosis`, `opinions`, `antibodies` and `drench`.
+        One of `eggs`, `colonies`, `ketosis`, `opinions`, `antibodies`, `fluke` and `drench`.
     seed
         Another seed gives other data from the same truth.
 

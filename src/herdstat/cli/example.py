@@ -19,7 +19,7 @@ def command(name: str | None = None, *, seed: int = 0, output: Output = PRINT) -
     Parameters
     ----------
     name
-        eggs, colonies, ketosis, opinions, antibodies or drench.
+        eggs, colonies, ketosis, opinions, antibodies, fluke or drench.
     seed
         Another seed gives other data from the same truth.
     """

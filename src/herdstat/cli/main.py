@@ -28,6 +28,7 @@ _COMMANDS = {
     "plan": ("plan:command", "Find how many samples give a reliable mean."),
     "risk": ("risk:app", "Build, validate and use a risk model for new herds."),
     "cluster": ("cluster:command", "Group herds by their course over time."),
+    "prevalence": ("prevalence:command", "Estimate how common an infection is."),
     "fecrt": ("fecrt:command", "Test whether a wormer still works, from egg counts."),
     "example": ("example:command", "Write simulated data to try the commands on."),
 }

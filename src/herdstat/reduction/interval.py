@@ -3,14 +3,13 @@
 Everything here is about the survival, which is one minus the reduction.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.special import betainc, gammaincinv, gammaln, ndtr
 
-from herdstat.runtime.arrays import Bools, Floats, Ints
+from herdstat.runtime.arrays import Bools, Floats, Ints, bisect
 
 TAIL = 0.05
 """The guideline's interval is a 90% one."""
@@ -82,8 +81,8 @@ class Evidence:
     def limits(self) -> tuple[Floats, Floats]:
         """The lower limit takes the count as it is, as an exact interval does, so that one egg is not resistance."""
         start = np.log(self.scale * (self.after + 0.5) / (self.before + 0.5))
-        lower = _root(lambda log: self.below(np.exp(log), self.after) - TAIL, start - 20, start + 5)
-        upper = _root(lambda log: self.below(np.exp(log), _raised(self.after)) - 1 + TAIL, start - 5, start + 20)
+        lower = bisect(lambda log: self.below(np.exp(log), self.after) - TAIL, start - 20, start + 5)
+        upper = bisect(lambda log: self.below(np.exp(log), _raised(self.after)) - 1 + TAIL, start - 5, start + 20)
         return np.where(self.after > 0, np.exp(lower), 0.0), np.exp(upper)
 
     def growth_needed(self, least: Floats, most: Floats) -> Floats:
@@ -98,10 +97,10 @@ class Evidence:
             )
             # Past this count the upper limit is above `most`, so there the lower one must be above `least`.
             highest = np.log(1 + most * larger.before / self.scale)
-            count = np.exp(_root(lambda log: 1 - TAIL - larger.below(most, np.exp(log)), 0 * most, highest, 12))
+            count = np.exp(bisect(lambda log: 1 - TAIL - larger.below(most, np.exp(log)), 0 * most, highest, 12))
             return np.minimum(TAIL - larger.below(least, count), larger.below(most, 0 * most + 1) - 1 + TAIL)
 
-        return np.exp(_root(margin, 0 * most, 0 * most + np.log(MOST_ANIMALS + 1), 12))
+        return np.exp(bisect(margin, 0 * most, 0 * most + np.log(MOST_ANIMALS + 1), 12))
 
 
 def paired(before: Counts, after: Counts, shapes: tuple[Floats, Floats]) -> Evidence:
@@ -179,12 +178,3 @@ def _between_animals(counts: Counts, expected: Floats, known: Floats | float, ty
 def _raised(after: Floats) -> Floats:
     """Half an egg more, as in Jeffreys's interval; but a whole one at zero, where that gives the exact limit."""
     return np.maximum(after + 0.5, 1.0)
-
-
-def _root(rising: Callable[[Floats], Floats], low: Floats, high: Floats, steps: int = 28) -> Floats:
-    """By bisection, for every test at once. scipy.optimize would take longer to import than all of this to run."""
-    for _ in range(steps):
-        middle = (low + high) / 2
-        is_past = rising(middle) > 0
-        low, high = np.where(is_past, low, middle), np.where(is_past, middle, high)
-    return (low + high) / 2

@@ -6,6 +6,7 @@ from datetime import date
 from numbers import Real
 
 import numpy as np
+import pandas as pd
 
 DASH = "–"
 _MOST_DIGITS = 9
@@ -73,6 +74,16 @@ def covariate_value(value: object) -> str:
     text = number(float(value), 3 if size < 100 else 4 if size < 1000 else 5)
     text = text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
     return text.replace(",", "") if size < 10_000 else text
+
+
+def group_names(labels: pd.DataFrame) -> list[str]:
+    """Each row's labels, as 'Hill, year 2012'. A number or a letter alone would not say what it stands for."""
+    texts = {name: map(covariate_value, column) for name, column in labels.items()}
+    parts = [
+        [f"{name} {text}" if text[:1].isdigit() or len(text) < 3 else text for text in own]
+        for name, own in texts.items()
+    ]
+    return list(map(", ".join, zip(*parts, strict=True))) or [""]
 
 
 def p_value(p: float | None) -> str:

@@ -11,7 +11,7 @@ from herdstat import __version__
 from herdstat.reduction.guideline import FEWEST_ANIMALS, INCONCLUSIVE, LOW_RESISTANT, RESISTANT, SUSCEPTIBLE
 from herdstat.reduction.interval import MOST_ANIMALS
 from herdstat.report.document import Document, Plot, Table, drawn
-from herdstat.report.wording import DASH, covariate_value, listed, number, percent, plural
+from herdstat.report.wording import DASH, covariate_value, group_names, listed, number, percent, plural
 
 if TYPE_CHECKING:
     from herdstat.reduction.fecrt import Reduction
@@ -45,7 +45,7 @@ _FOR_THE_FARMER = {
 
 def reduction(result: "Reduction") -> Document:
     table = result.table
-    rows, names = table.to_dict("records"), names_of(result)
+    rows, names = table.to_dict("records"), group_names(table[list(result.by)])
     labels = table[list(result.by)].map(covariate_value).rename(columns=lambda name: f"{name} ")
     first, second = ("before", "after") if result.paired else ("in controls", "in treated")
 
@@ -100,19 +100,6 @@ def reduction(result: "Reduction") -> Document:
         methods=_methods(result),
         handouts=lambda: _handouts(result, rows, names),
     )
-
-
-def names_of(result: "Reduction") -> list[str]:
-    """A bare number would not say what it numbers."""
-    table = result.table
-    parts = [
-        [
-            f"{name} {text}" if (text := covariate_value(label))[:1].isdigit() or len(text) < 3 else text
-            for label in table[name]
-        ]
-        for name in result.by
-    ]
-    return list(map(", ".join, zip(*parts, strict=True))) or [""]
 
 
 def share(value: float, row: dict[Any, Any]) -> str:

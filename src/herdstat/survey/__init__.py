@@ -1,0 +1,1 @@
+"""How common is it? Prevalence and intensity from a survey of herds."""
