@@ -331,6 +331,9 @@ class Restricted(Likelihood):
         information[own, own] += curvature(differences, point.x[own], inverse[own, own], Laplace.difference)[0]
         return information, follows
 
+    def refine(self, point: Point) -> bool:
+        return self._likelihood.refine(point)
+
     def forget(self) -> None:
         self._likelihood.forget()
         self._laplace.forget()

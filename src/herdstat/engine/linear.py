@@ -76,6 +76,7 @@ class WorkingModel:
         structure, size = self.structure, self.size
         if not math.isfinite(self.factor_at(parameters, scale)):
             return np.full((size, size), np.nan), np.full(len(self.scales) - 1, np.nan)
+        self.inverse.fill(0.0)  # the outcome's column is skipped
         cholesky.invert(structure.pattern, self.factor, self.inverse, 1)
         upper = structure.corner(self.inverse)[:size, :size]
         covariance = upper + upper.T

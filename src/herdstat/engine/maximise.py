@@ -12,8 +12,8 @@ from herdstat.engine.likelihood import TIGHT, Likelihood, Regression
 from herdstat.engine.linear import LinearMixed
 from herdstat.engine.optimiser import Objective, Point, Spectrum, climb, unforeseen_gain
 from herdstat.engine.problem import Problem
-from herdstat.engine.propagation import Propagation
-from herdstat.engine.quadrature import FixedRule, NestedQuadrature, Quadrature
+from herdstat.engine.propagation import RefinedPropagation
+from herdstat.engine.quadrature import FixedRule, quadrature_of
 from herdstat.families.table import DISPERSION
 from herdstat.runtime.arrays import Bools, Floats
 
@@ -37,11 +37,10 @@ class Method:
         if problem.family.linear and DISPERSION not in problem.fixed:
             return LinearMixed(problem, self.reml, free_fixed and not self.reml)
         found: Likelihood
-        if self.points != 1 and (terms := problem.quadrature_terms):
-            kind = NestedQuadrature if len(terms) > 1 else Quadrature
-            found = FixedRule(problem, self.points) if self.points else kind(problem)
+        if self.points != 1 and problem.quadrature_terms:
+            found = FixedRule(problem, self.points) if self.points else quadrature_of(problem)
         elif self.corrected and can_be_corrected(problem):
-            found = Propagation(problem)
+            found = RefinedPropagation(problem)
         else:
             return Laplace(problem, self.reml) if problem.terms or self.reml else Regression(problem)
         return Restricted(found) if self.reml else found

@@ -6,18 +6,23 @@ the gradient needs no more than the sites themselves.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from herdstat.engine import cholesky
 from herdstat.engine.laplace import Laplace
+from herdstat.engine.likelihood import TIGHT, Likelihood
+from herdstat.engine.optimiser import Point
 from herdstat.engine.problem import Problem
+from herdstat.engine.quadrature import quadrature_of
 from herdstat.families.normal import averaging_rule
 from herdstat.families.table import FIRST, VALUE
 from herdstat.runtime.arrays import Floats
 
 _MOST_SWEEPS = 200
 _LEAST_SD = 1e-4
+_SMALL_SD = 1.0  # below it, propagation leaves an SD less than 1% too small
 
 
 class Propagation(Laplace):
@@ -117,3 +122,57 @@ class Propagation(Laplace):
             better[:, predictor] = averages[predictor] + precision * (mean + sd * shift), precision
             pulls = pulls if predictor else averages * self._weights
         return float((total * self._weights).sum()), pulls, better
+
+
+class RefinedPropagation(Propagation):
+    """Less the error that propagation makes within the smallest groups, which grows with their SD.
+
+    That error is measured where quadrature can measure it: in the model that keeps only those groups, and the factor
+    that they are nested in, with all other effects held at their means.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._kept, self._anchor = _innermost_terms(problem), np.full(self.layout.size, np.inf)
+        self._exact: Likelihood | None = None
+
+    def __call__(self, free: Floats, tolerance: float = TIGHT, second: bool = False) -> Point:
+        point = super().__call__(free, tolerance)
+        if math.isfinite(point.value) and not np.isfinite(self._anchor[0]):
+            self.refine(point)
+        if self._exact is None or not math.isfinite(point.value):
+            return point
+        exact, rough = (each(free[self._places], min(tolerance, 0.02)) for each in (self._exact, self._rough))
+        point.gradient[self._places] += exact.gradient - rough.gradient
+        return Point(
+            free, point.value + exact.value - rough.value if math.isfinite(rough.value) else -math.inf, point.gradient
+        )
+
+    def refine(self, point: Point) -> bool:
+        """Hold the other effects where they were at the last evaluation, unless they have hardly moved."""
+        problem, roots = self.problem, self.layout.all_roots
+        if not self._kept or (np.abs(point.x - self._anchor) < 0.02 * (1 + np.abs(point.x)))[roots].all():
+            return False
+        self._anchor, held = point.x.copy(), self.effects.copy()
+        sd = np.linalg.norm(point.x[self.layout.roots[self._kept[0]]]) * problem.family.sharpness(self._shape())
+        if self._exact is None and sd < _SMALL_SD:
+            return False
+        for slot in (slot for term in self._kept for slot in self.structure.term_slots[term]):
+            held[self.structure.slots[slot].effects] = 0.0
+        moves = zip(problem.predictors, self._expand(held, 0), strict=True)
+        offsets = problem.offsets | {predictor: move + problem.offsets.get(predictor, 0.0) for predictor, move in moves}
+        local = replace(problem, terms=tuple(problem.terms[at] for at in self._kept), offsets=offsets, structures={})
+        local = local if (order := local.group_order()) is None else local.take(order)
+        names = [("root", self._kept[name[1]], *name[2:]) if name[0] == "root" else name for name in local.layout.names]
+        self._places = list(map(self.layout.names.index, names))
+        self._exact, self._rough = quadrature_of(local), Propagation(local)
+        return True
+
+
+def _innermost_terms(problem: Problem) -> list[int]:
+    """The term with the most levels, and the next that quadrature can integrate beside it; none if it cannot."""
+    first, *others = sorted(range(len(problem.terms)), key=lambda term: -problem.terms[term].n_levels)
+    for kept in (*([first, other] for other in others), [first]):
+        if replace(problem, terms=tuple(problem.terms[term] for term in kept)).quadrature_terms:
+            return kept
+    return []

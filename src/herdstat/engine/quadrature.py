@@ -319,6 +319,10 @@ class NestedQuadrature(Quadrature):
         return value, *self._placed(np.add.reduce(means), hessian if second else None)
 
 
+def quadrature_of(problem: Problem, points: int | None = None) -> Quadrature:
+    return (NestedQuadrature if len(problem.quadrature_terms) > 1 else Quadrature)(problem, points)
+
+
 class FixedRule(Likelihood):
     """Gauss–Hermite with the number of points that the user chose, as lme4 has it.
 
@@ -329,8 +333,7 @@ class FixedRule(Likelihood):
     method = "quadrature"
 
     def __init__(self, problem: Problem, points: int) -> None:
-        kind = NestedQuadrature if len(problem.quadrature_terms) > 1 else Quadrature
-        self._rule, self._exact = kind(problem, points), kind(problem)
+        self._rule, self._exact = quadrature_of(problem, points), quadrature_of(problem)
         self.problem, self.layout, self.parameters = problem, problem.layout, self._exact.parameters
         self.points = points
 

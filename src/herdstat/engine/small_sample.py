@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import gammainc, gammaincinv
 
 from herdstat.engine.laplace import Laplace
 from herdstat.engine.likelihood import TIGHT, Likelihood
@@ -26,7 +27,8 @@ from herdstat.runtime.arrays import Floats, Ints
 _NUDGE, _STEP = 1e-6, 1e-5
 _LEAST_INFORMATION = 0.25  # half a degree of freedom
 _NEGLIGIBLE = 2e-3
-_QUANTILES = (0.125, 0.375, 0.625, 0.875)
+_MOST_GROWTH = 3.0  # as when all but one of four groups' degrees of freedom go to the coefficients
+_BEYOND_LIMIT = 0.1
 
 
 def variance_coordinates(layout: Layout, parameters: Floats) -> tuple[Floats, Floats]:
@@ -43,12 +45,10 @@ def variance_coordinates(layout: Layout, parameters: Floats) -> tuple[Floats, Fl
 
 @dataclass(frozen=True)
 class Adjustment:
-    """The first three are for the predictors' coefficients, and the others for the covariance matrices' entries."""
+    """The first two are for the predictors' coefficients, and the others for the covariance matrices' entries."""
 
-    base: Floats
-    """V in the working model."""
     added: Floats
-    """What REML's variances add to it."""
+    """What REML's variances add to V."""
     components: Floats
     """How V changes with each of some independent standard normal errors in the variances."""
     unbounded: Floats
@@ -153,87 +153,110 @@ class _Directions:
         return found
 
 
+class _Sensitivity:
+    """How V changes along each direction, and with the `others`: the family's parameters and the correlations.
+
+    The changes are in coordinates in which V is the identity. `root` leads from those to the fit's own covariance.
+    """
+
+    def __init__(self, solution: Solution, likelihood: Likelihood) -> None:
+        layout, x, curvatures = solution.problem.layout, solution.parameters, likelihood.curvatures()
+        size, is_linear = layout.n_location, isinstance(likelihood, LinearMixed)
+        model = likelihood.model if isinstance(likelihood, LinearMixed) else working_model(likelihood, curvatures)
+
+        def restricted(parameters: Floats) -> tuple[Floats, Floats]:
+            return model.restricted(parameters, np.exp(-parameters[-1] / 2) if is_linear else 1.0)
+
+        self.directions = directions = _Directions(solution, curvatures)
+        base, by_root = restricted(directions.centre)
+        self.slopes, changes, bends = directions.slopes(directions.centre, by_root), [], []
+        for step in directions.steps():
+            moved, by_root = restricted(step)
+            changes.append((moved - base) / _STEP)
+            bends.append((directions.slopes(step, by_root) - self.slopes) / _STEP)
+        information = np.reshape(bends, (len(bends),) * 2)
+        self.covariance = Spectrum.of((information + information.T) / 2).positive_inverse(_LEAST_INFORMATION)
+        """Of the lengths along the directions, if the others were known."""
+
+        errors, least = solution.covariance.diagonal().tolist(), 0.0 if is_linear else _NEGLIGIBLE / (4 * size)
+        places = (*range(size, layout.n_fixed), *range(layout.all_roots.stop, layout.size))
+        self.others = [at for at in places if errors[at] > least and (x[at] or not layout.may_vanish[at])]
+        for at in self.others:
+            is_cheap = is_linear or at in layout.correlations.values()
+            step, shifted = (_STEP if is_cheap else 0.02) * min(1.0, errors[at] ** 0.5), directions.centre.copy()
+            shifted[at] += step
+            if not is_cheap:
+                likelihood(shifted[likelihood.implicit :], 1e-4, True)
+            moved = (restricted if is_cheap else working_model(likelihood, likelihood.curvatures()).restricted)(
+                shifted
+            )[0]
+            changes.append((moved - base) / step)
+
+        variances, axes = Spectrum.of(base)
+        sds = np.sqrt(np.maximum(variances, 1e-300))
+        self.changes = (axes / sds).T @ np.reshape(changes, (-1, size, size)) @ (axes / sds)
+        ratios, turn = Spectrum.of((axes / sds).T @ solution.covariance[:size, :size] @ (axes / sds))
+        self.root = (axes * sds) @ (turn * np.sqrt(np.abs(ratios))) @ turn.T
+
+    def along(self, steps: Floats) -> Floats:
+        """The change of V with each of these steps, which may leave out the others."""
+        width, size = steps.shape[-1], len(self.root)
+        return (steps @ self.changes[:width].reshape(width, size * size)).reshape(*steps.shape[:-1], size, size)
+
+    def components(self, covariance: Floats, root: Floats) -> Floats:
+        values, axes = Spectrum.of(covariance)
+        return root @ self.along((axes * np.sqrt(np.abs(values))).T) @ root.T
+
+
 def adjust(solution: Solution) -> Adjustment | None:
     """None where nothing is estimated beside the coefficients."""
-    problem, layout, x = solution.problem, solution.problem.layout, solution.parameters
-    size, roots, reml = layout.n_location, layout.all_roots, solution.method.reml
-    if size == layout.size or not solution.converged:
+    problem, layout, x, reml = solution.problem, solution.problem.layout, solution.parameters, solution.method.reml
+    if layout.n_location == layout.size or not solution.converged:
         return None
-    likelihood = solution.evaluated()
-    curvatures = likelihood.curvatures()
-    is_linear = isinstance(likelihood, LinearMixed)
-    model = likelihood.model if isinstance(likelihood, LinearMixed) else working_model(likelihood, curvatures)
-
-    def restricted(parameters: Floats) -> tuple[Floats, Floats]:
-        return model.restricted(parameters, np.exp(-parameters[-1] / 2) if is_linear else 1.0)
-
-    directions = _Directions(solution, curvatures)
-    base, by_root = restricted(directions.centre)
-    slopes, steps = directions.slopes(directions.centre, by_root), directions.steps()
-    moved = [restricted(step) for step in steps]
-    changes = [(found[0] - base) / _STEP for found in moved]
-    bends = (
-        np.array([directions.slopes(step, found[1]) - slopes for step, found in zip(steps, moved, strict=True)]) / _STEP
-    )
-    lengths = Spectrum.of((bends + bends.T).reshape(len(steps), len(steps)) / 2).positive_inverse(_LEAST_INFORMATION)
-
-    # The family's parameters and the correlations, unless they are so well known that they make no difference.
-    errors = solution.covariance.diagonal().tolist()
-    others = [*range(size, layout.n_fixed), *range(roots.stop, layout.size)]
-    others = [
-        at
-        for at in others
-        if errors[at] > (0 if is_linear else _NEGLIGIBLE / (4 * size)) and (x[at] or not layout.may_vanish[at])
-    ]
-    for at in others:
-        step, shifted = 1e-3 * min(1.0, errors[at] ** 0.5), directions.centre.copy()
-        shifted[at] += step
-        if is_linear or at in layout.correlations.values():
-            changes.append((restricted(shifted)[0] - base) / step)
-        else:
-            shifted[at] += 19 * step  # a longer one, as the modes are found only so exactly
-            likelihood(shifted[likelihood.implicit :], 1e-4, True)
-            changes.append(
-                (working_model(likelihood, likelihood.curvatures()).restricted(shifted)[0] - base) / (20 * step)
-            )
-
-    values, jacobian = variance_coordinates(layout, x)
-    from_entries = np.linalg.inv(directions.to_entries)
-    picked = np.concatenate([from_entries @ jacobian[roots], jacobian[others]])
-    observed, n, by_direction = (
-        picked @ solution.covariance @ picked.T,
-        len(steps),
-        np.array(changes).reshape(-1, size, size),
-    )
-    is_inside = bool(x[roots][layout.may_vanish[roots]].all())
-    relative = by_direction @ Spectrum.of(base).positive_inverse(1e-300)
-    score = np.zeros(len(observed)) if reml else relative.trace(axis1=1, axis2=2) / 2
-    if not is_inside:
+    sensitivity = _Sensitivity(solution, likelihood := solution.evaluated())
+    directions, roots, n = sensitivity.directions, layout.all_roots, len(sensitivity.slopes)
+    if not np.isfinite(sensitivity.changes.sum() + sensitivity.covariance.sum()):
+        return None
+    (values, jacobian), to_entries = variance_coordinates(layout, x), directions.to_entries
+    from_entries = np.linalg.inv(to_entries)
+    picked = np.concatenate([from_entries @ jacobian[roots], jacobian[sensitivity.others]])
+    observed = picked @ solution.covariance @ picked.T
+    score = np.zeros(len(observed)) if reml else sensitivity.changes.trace(axis1=1, axis2=2) / 2
+    if not (is_inside := x[roots][layout.may_vanish[roots]].all()):
         gradient = likelihood(directions.centre[likelihood.implicit :], TIGHT).gradient
-        score[:n] += directions.slopes(
-            directions.centre, gradient[roots.start - likelihood.implicit : roots.stop - likelihood.implicit]
-        )
-    if reml and is_inside and problem.family.linear:  # as lmerTest does
-        covariance = observed
-    else:
-        # The variances' own uncertainty, plus what the other parameters' passes on to them.
-        precision = Spectrum.of(observed[n:, n:]).positive_inverse(1e-300)
-        along = np.concatenate([observed[:n, n:] @ precision, np.eye(len(others))])
-        if not reml and others:
-            lost = np.einsum("ak,aij->kij", along, relative)
-            left = precision - np.einsum("kij,lji->kl", lost, lost) / 2
-            precision = left if Spectrum.of(left - precision / 4).values[0] > 0 else precision / 4
-        covariance = along @ Spectrum.of(precision).positive_inverse(1e-300) @ along.T
-        covariance[:n, :n] += lengths
-    step, to_entries = covariance @ score, directions.to_entries
+        score[:n] += directions.slopes(directions.centre, gradient[roots.start - likelihood.implicit :])
+    as_lmertest = reml and is_inside and problem.family.linear
+    shared = observed if as_lmertest else _passed_on(observed, sensitivity, reml)
+    covariance = shared.copy()
+    covariance[:n, :n] += 0.0 if as_lmertest else sensitivity.covariance
+    step = covariance @ score
     unbounded, of_entries = values[roots] + to_entries @ step[:n], to_entries @ covariance[:n, :n] @ to_entries.T
     step[:n] = from_entries @ (directions.bounded(unbounded, of_entries) - values[roots])
-    flattened, spectrum = by_direction.reshape(len(step), size * size), Spectrum.of(covariance)
-    components = ((spectrum.axes * np.sqrt(np.abs(spectrum.values))).T @ flattened).reshape(-1, size, size)
-    added = np.zeros((size, size)) if reml else (step @ flattened).reshape(size, size)
-    if not np.isfinite(components.sum() + added.sum()):
-        return None
-    return Adjustment(base, added, components, unbounded, of_entries, -2 * slopes @ from_entries)
+    growths, turn = Spectrum.of(sensitivity.along(0 * step if reml else step))
+    added = (sensitivity.root @ turn * np.clip(growths, 0.0, _MOST_GROWTH)) @ (sensitivity.root @ turn).T
+    components = [sensitivity.components(shared, sensitivity.root)]
+    if not as_lmertest:
+        # An estimate that cannot fall below zero varies less as it nears zero. Without this, tests in six to ten
+        # herds reject 1 to 3% of the time. The line is fitted to simulations, and changes nothing far from zero.
+        shares, turn = Spectrum.of(sensitivity.along(from_entries @ unbounded))
+        root = sensitivity.root @ (turn * np.clip(0.7 + shares / 2, 0.5, 1.0) ** 0.5) @ turn.T
+        components.append(sensitivity.components(sensitivity.covariance, root))
+    found = np.concatenate(components)
+    return Adjustment(
+        added, found[found.any(axis=(1, 2))], unbounded, of_entries, -2 * sensitivity.slopes @ from_entries
+    )
+
+
+def _passed_on(observed: Floats, sensitivity: _Sensitivity, reml: bool) -> Floats:
+    """The covariance of the other parameters by REML, and what that passes on to the variances."""
+    n = len(sensitivity.slopes)
+    precision = Spectrum.of(observed[n:, n:]).positive_inverse(1e-300)
+    along = np.concatenate([observed[:n, n:] @ precision, np.eye(len(precision))])
+    if not reml and len(precision):
+        lost = sensitivity.along(along.T)
+        left = precision - np.einsum("kij,lji->kl", lost, lost) / 2
+        precision = left if Spectrum.of(left - precision / 4).values[0] > 0 else precision / 4
+    return along @ Spectrum.of(precision).positive_inverse(1e-300) @ along.T
 
 
 @dataclass(frozen=True)
@@ -247,19 +270,17 @@ class Prediction:
 
 
 def predict_effects(solution: Solution, adjustment: Adjustment | None) -> Prediction:
-    """With an adjustment, errors are averaged over plausible variances: an estimate of zero is far from certain."""
+    """With an adjustment, errors are what they would be if the variances were at their upper limits.
+
+    An estimate that is too small draws every group too far towards the others, and at zero makes them all alike.
+    """
     problem, x = solution.problem, solution.parameters
-    likelihood, curvatures, scores = _at_modes(solution)
-    model = working_model(likelihood, curvatures, scores)
+    model = working_model(*_at_modes(solution))
     found = model.conditional(x)
-    if adjustment and (others := [model.conditional(each) for each in _plausible(problem, x, adjustment)]):
-        first, other = model.pairs
-        errors = [
-            each.covariances + (each.modes - found.modes)[first] * (each.modes - found.modes)[other] for each in others
-        ]
-        found = Conditional(
-            found.modes, np.mean([each.sensitivity for each in others], axis=0), np.mean(errors, axis=0)
-        )
+    if adjustment:
+        wider = model.conditional(_at_upper_limits(problem, x, adjustment))
+        (first, other), bias = model.pairs, wider.modes - found.modes
+        found = Conditional(found.modes, wider.sensitivity, wider.covariances + bias[first] * bias[other])
     return Prediction(found, model.pairs, model.places())
 
 
@@ -285,15 +306,6 @@ def _at_modes(solution: Solution) -> tuple[Likelihood, Floats, Floats]:
     return likelihood, curvatures, scores
 
 
-def variance_posterior(mean_square: float, noise: float, df: float) -> tuple[Floats, Floats]:
-    """Variances, and their cumulative probabilities under a flat prior on the SD and a mean square that is χ²."""
-    sds = np.sqrt(max(mean_square, noise)) * np.concatenate([[0.0], np.geomspace(0.01, 12.0, 400)])
-    totals = sds**2 + noise
-    levels = -df / 2 * (np.log(totals) + mean_square / totals)
-    masses = np.exp(levels - levels.max()) * np.gradient(sds)
-    return sds**2, (np.cumsum(masses) - masses / 2) / masses.sum()
-
-
 def mean_squares(estimate: float, unbounded: float, variance: float, trace: float) -> tuple[float, float, float]:
     """A variance as in a balanced design: its mean square by REML, the noise in it, and their degrees of freedom."""
     total = max(trace * variance / 2, estimate * (1 + 1e-9), 1e-300)
@@ -301,28 +313,24 @@ def mean_squares(estimate: float, unbounded: float, variance: float, trace: floa
     return max(unbounded + noise, 0.02 * noise), noise, max(2 * total**2 / max(variance, 1e-300), 0.5)
 
 
-def _plausible(problem: Problem, parameters: Floats, adjustment: Adjustment) -> list[Floats]:
-    """The parameters with all variances at a few quantiles of their posteriors; none if they are well known."""
+def _at_upper_limits(problem: Problem, parameters: Floats, adjustment: Adjustment) -> Floats:
+    """The parameters with each variance at an upper limit: that of its mean square, given that it exceeds the noise."""
     layout, first = problem.layout, problem.layout.n_fixed
-    values, matrices, doubted = variance_coordinates(layout, parameters)[0], [], False
+    values, matrices = variance_coordinates(layout, parameters)[0], []
     for own, cells in zip(layout.roots, layout.cells, strict=True):
-        diagonal = [own.start + place for place, (row, column) in enumerate(cells) if row == column]
-        errors = np.sqrt(adjustment.covariance.diagonal()[np.subtract(diagonal, first)])
-        sds = []
-        for at, error in zip(diagonal, errors.tolist(), strict=True):
-            found = mean_squares(values[at], adjustment.unbounded[at - first], error**2, adjustment.traces[at - first])
-            variances, cumulative = variance_posterior(*found)
-            is_known = error < 0.1 * values[at]
-            sds.append(
-                np.sqrt(
-                    np.full(len(_QUANTILES), values[at]) if is_known else np.interp(_QUANTILES, cumulative, variances)
-                )
-            )
-            doubted |= not is_known
+        diagonal = np.array([own.start + place for place, (row, column) in enumerate(cells) if row == column])
+        errors = np.sqrt(adjustment.covariance.diagonal()[diagonal - first])
+        given = (
+            values[diagonal],
+            adjustment.unbounded[diagonal - first],
+            errors**2,
+            adjustment.traces[diagonal - first],
+        )
+        squares, noise, df = np.array(list(map(mean_squares, *given))).T
+        tails = _BEYOND_LIMIT * np.maximum(gammainc(df / 2, df / 2 * squares / noise), 1e-100)
+        sds = np.sqrt(np.clip(squares * df / 2 / gammaincinv(df / 2, tails) - noise, values[diagonal] + 1e-18, 1e6))
         # Correlations are drawn towards zero as far as the variances are in doubt.
         softened = triangle(values[own], mirrored=True) + np.diag(errors / 2 + 1e-12)
-        correlation = softened / np.sqrt(np.outer(softened.diagonal(), softened.diagonal()))
-        matrices.append([correlation * np.outer(sd, sd) for sd in np.minimum(np.array(sds).T + 1e-9, 1e3)])
-    return (
-        [with_covariances(problem, parameters, list(each)) for each in zip(*matrices, strict=True)] if doubted else []
-    )
+        scales = sds / np.sqrt(softened.diagonal())
+        matrices.append(softened * np.outer(scales, scales))
+    return with_covariances(problem, parameters, matrices)

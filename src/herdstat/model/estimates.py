@@ -114,7 +114,6 @@ class Blocks:
 class FewGroups:
     """`engine.small_sample.Adjustment` for the coefficients on the user's scale."""
 
-    base: Floats
     added: Floats
     components: Floats
     mean_squares: Floats
@@ -149,6 +148,10 @@ class Estimates:
             covariance[:size, :size] += self.few_groups.added
         return covariance
 
+    @property
+    def _wald_of_coefficients(self) -> Floats:
+        return self.wald[: self.blocks.n_coefficients, : self.blocks.n_coefficients]
+
     def variances(self, jacobian: Floats) -> Floats:
         """Of the quantities whose gradients are its rows."""
         return np.maximum(np.einsum("ij,ij->i", jacobian @ self.covariance, jacobian), 0.0)
@@ -164,7 +167,7 @@ class Estimates:
         if self.few_groups is None:
             return np.full(len(jacobian), np.inf)
         few, slopes = self.few_groups, jacobian[:, : self.blocks.n_coefficients]
-        variances = np.einsum("ij,ij->i", slopes @ few.base, slopes) + 1e-300
+        variances = np.einsum("ij,ij->i", slopes @ self._wald_of_coefficients, slopes) + 1e-300
         changes = np.einsum("mij,ij->mi", slopes @ few.components, slopes) / variances
         found = np.maximum(2 / (np.einsum("mi,mi->i", changes, changes) + 1e-300), 1.0)
         return np.minimum(np.where(found > _ENDLESS_DF, np.inf, found), few.most_df)
@@ -181,7 +184,10 @@ class Estimates:
             return (float(self.degrees_of_freedom(jacobian)[0]),) * 2
         slopes = jacobian[:, : self.blocks.n_coefficients]
         changes = (
-            np.linalg.pinv(slopes @ few.base @ slopes.T, 1e-14, hermitian=True) @ slopes @ few.components @ slopes.T
+            np.linalg.pinv(slopes @ self._wald_of_coefficients @ slopes.T, 1e-14, hermitian=True)
+            @ slopes
+            @ few.components
+            @ slopes.T
         )
         of_trace, of_square = (
             float((changes.trace(axis1=1, axis2=2) ** 2).sum()),

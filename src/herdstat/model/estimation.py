@@ -188,16 +188,16 @@ def _few_groups(
 ) -> FewGroups:
     blocks = translation.blocks
     size, squares = blocks.n_coefficients, np.full((len(blocks.variances), 3), np.nan)
-    base, added, components = np.zeros((size, size)), np.zeros((size, size)), []
+    added, components = np.zeros((size, size)), []
     for component, adjustment in zip(translation.components, adjustments, strict=True):
         if adjustment:
-            mapping = component.mapping[:size, : len(adjustment.base)]
-            base, added = base + mapping @ adjustment.base @ mapping.T, added + mapping @ adjustment.added @ mapping.T
+            mapping = component.mapping[:size, : len(adjustment.added)]
+            added += mapping @ adjustment.added @ mapping.T
             components.append(mapping @ adjustment.components @ mapping.T)
             _add_mean_squares(translation, component, adjustment, vector, squares)
-    residual = sample.n - int(np.count_nonzero(base.diagonal()))
+    residual = sample.n - sum(component.problem.layout.n_location for component in translation.components)
     return FewGroups(
-        base, added, np.concatenate(components), squares, max(residual, 1) if sample.family.dispersion else math.inf
+        added, np.concatenate(components), squares, max(residual, 1) if sample.family.dispersion else math.inf
     )
 
 
