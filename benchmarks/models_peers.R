@@ -5,25 +5,41 @@ suppressWarnings(suppressMessages({
 
 tmb_families <- list(
   gaussian = gaussian, binomial = binomial, poisson = poisson, negbin = nbinom2, negbin1 = nbinom1, zip = poisson,
-  zinb = nbinom2, `hurdle-poisson` = truncated_poisson, `hurdle-negbin` = truncated_nbinom2
+  zinb = nbinom2, `hurdle-poisson` = truncated_poisson, `hurdle-negbin` = truncated_nbinom2,
+  betabinomial = betabinomial, compois = compois, gamma = Gamma("log"), tweedie = tweedie
 )
+in_r <- function(text) gsub("\\bC\\(", "factor(", text)
 
 fitters <- function(case, data) {
-  text <- gsub("\\bC\\(", "factor(", case$formula)
+  text <- in_r(case$formula)
   if (!is.null(case$trials)) text <- sub("^(\\S+)", sprintf("cbind(\\1, %s - \\1)", case$trials), text)
-  formula <- as.formula(text)
+  series <- regmatches(text, regexec(" \\+ ar1\\((\\w+)\\|(\\w+)\\)", text))[[1]]
+  formula <- as.formula(sub("ar1\\((\\w+)\\|", "ou(numFactor(\\1) + 0|", text))
   family <- case$family
-  zero <- as.formula(if (is.null(case$zero)) "~0" else case$zero)
-  reml <- isTRUE(case$reml)
-  points <- case$quadrature
+  zero <- as.formula(in_r(if (is.null(case$zero)) "~0" else case$zero))
+  spread <- as.formula(in_r(if (is.null(case$dispersion)) "~1" else case$dispersion))
+  reml <- if (is.null(case$reml)) family == "gaussian" else case$reml
   found <- list()
-  if (points == 1) {
-    found$glmmTMB <- function() glmmTMB(formula, data, tmb_families[[family]], ziformula = zero, REML = reml, se = case$errors)
+  if (family == "ordinal") {
+    data[[all.vars(formula)[1]]] <- ordered(data[[all.vars(formula)[1]]])
+    return(list(clmm = function() ordinal::clmm(formula, data = data)))
   }
-  if (grepl("|", text, fixed = TRUE)) {
+  found$glmmTMB <- function() {
+    glmmTMB(formula, data, tmb_families[[family]], ziformula = zero, dispformula = spread, REML = reml, se = case$errors)
+  }
+  if (length(series)) {
+    if (family == "gaussian") found$nlme <- function() {
+      within <- nlme::corExp(form = as.formula(sprintf("~ %s | %s", series[2], series[3])), nugget = TRUE)
+      nlme::gls(as.formula(sub(series[1], "", text, fixed = TRUE)), data, within, method = if (reml) "REML" else "ML")
+    }
+  } else if (!is.null(case$dispersion)) {
+    if (family == "gaussian") found$nlme <- function() {
+      groups <- as.formula(paste("~ 1 |", case$groups[[1]]))
+      nlme::lme(nobars(formula), data, groups, weights = nlme::varExp(form = spread), method = if (reml) "REML" else "ML")
+    }
+  } else if (grepl("|", text, fixed = TRUE)) {
     if (family == "gaussian") found$lme4 <- function() lmer(formula, data, REML = reml)
-    # With quadrature, glmer reports the likelihood less that of the saturated model.
-    if (family %in% c("binomial", "poisson")) found$lme4 <- function() glmer(formula, data, family, nAGQ = points)
+    if (family %in% c("binomial", "poisson")) found$lme4 <- function() glmer(formula, data, family)
   } else if (family %in% c("binomial", "poisson")) {
     found$glm <- function() glm(formula, family, data)
   } else if (family == "negbin") {
@@ -37,22 +53,15 @@ fitters <- function(case, data) {
   found[setdiff(names(found), unlist(case$without))]
 }
 
-saturated <- function(fit) {
-  if (!inherits(fit, "glmerMod") || fit@devcomp$dims[["nAGQ"]] == 1) return(0)
-  y <- getME(fit, "y")
-  size <- weights(fit)
-  if (family(fit)$family == "poisson") sum(dpois(y, y, log = TRUE)) else sum(dbinom(round(y * size), size, y, log = TRUE))
-}
-
 time_fit <- function(fitter, errors) {
   times <- c()
   while (length(times) < 20 && (sum(times) < 1 || (length(times) < 3 && times[1] < 4))) {
     began <- Sys.time()
     fit <- suppressWarnings(suppressMessages(fitter()))
-    if (errors) suppressWarnings(vcov(fit))
+    if (errors) try(suppressWarnings(vcov(fit)), silent = TRUE)
     times <- c(times, as.numeric(Sys.time() - began, units = "secs"))
   }
-  list(loglik = -AIC(fit, k = 0) / 2 + saturated(fit), seconds = min(times))
+  list(loglik = as.numeric(logLik(fit)), seconds = min(times))
 }
 
 results <- lapply(fromJSON(commandArgs(TRUE)[1], simplifyVector = FALSE), function(case) {

@@ -319,7 +319,13 @@ class Restricted(Likelihood):
         if not self._laplace.effects.any():
             self._laplace.parameters[:] = free
         value, gradient = self._laplace.restriction(free, tolerance)
-        return Point(free, point.value + value if math.isfinite(value) else -math.inf, point.gradient + gradient)
+        return Point(
+            free,
+            point.value + value if math.isfinite(value) else -math.inf,
+            point.gradient + gradient,
+            None,
+            point.error,
+        )
 
     def information(self, point: Point, inverse: Floats) -> tuple[Floats, Floats]:
         own, centre = slice(self.integrated, None), self._laplace.restriction(point.x, TIGHT)[1]
@@ -340,3 +346,6 @@ class Restricted(Likelihood):
 
     def curvatures(self) -> Floats:
         return self._likelihood.curvatures()
+
+    def curvature_slopes(self, places: list[int]) -> list[Floats]:
+        return self._likelihood.curvature_slopes(places)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from herdstat.engine.optimiser import Point, curvature
+from herdstat.engine.optimiser import ROUNDING, Point, curvature
 from herdstat.engine.problem import Problem
 from herdstat.families import table as rows
 from herdstat.families.family import Shape
@@ -34,8 +34,8 @@ class Likelihood:
     points = 1
     """The most quadrature points that any effect had in the last evaluation."""
     points_suffice = True
-    rough = False
-    """Whether the last evaluation was made less exact, for being far from the top."""
+    error = ROUNDING
+    """That of the last evaluation, which is made less exact far from the top."""
     implicit = 0
     """How many leading coefficients follow from the other parameters, and so are not the optimiser's to move."""
     integrated = 0
@@ -79,7 +79,7 @@ class Likelihood:
         if not math.isfinite(value + gradient @ gradient + (0.0 if hessian is None else hessian.sum())):
             self._recover()
             return Point(free, -math.inf, np.zeros(len(free)))
-        return Point(free, value, gradient[self.implicit :], None if hessian is None else -hessian)
+        return Point(free, value, gradient[self.implicit :], None if hessian is None else -hessian, self.error)
 
     def place(self, free: Floats) -> dict[int, tuple[float, float, float]]:
         """Take these parameters. Returns, by position, the natural values of the family's and their derivatives."""
@@ -110,6 +110,10 @@ class Likelihood:
 
     def curvatures(self) -> Floats:
         """(pairs of predictors, rows): each row's weight in the linear model that is nearest at the last evaluation."""
+        raise NotImplementedError
+
+    def curvature_slopes(self, places: list[int]) -> list[Floats]:
+        """Their derivatives in these parameters of the family or of its dispersion, with the effects at their modes."""
         raise NotImplementedError
 
     def forget(self) -> None:
@@ -250,6 +254,18 @@ class RowLikelihood(Likelihood):
             self.on_shards(lambda shard: _differentiate(*given, self.tables[shard].ravel(), *self.shards[shard]))
         )
 
+    def curvature_slopes(self, places: list[int]) -> list[Floats]:
+        pairs, found = [pair for pair in self.pairs if max(pair) < DISPERSION], []
+        for variable, (own, columns) in self.blocks.items():
+            if wanted := [place for place in places if own.start <= place < own.stop]:
+                thirds = np.empty((len(pairs), self.inputs.shape[1]))
+                self.differentiate(self.inputs, np.array([rows.third(*pair, variable) for pair in pairs]), thirds)
+                if columns is None:
+                    found.append(thirds * -self.layout.shapes[own.start].natural(self.parameters.item(own.start))[1])
+                else:
+                    found += [thirds * -columns[place - own.start] for place in wanted]
+        return found
+
     def by_parameter(self, slopes: Sequence[Floats]) -> Floats:
         """From each row's derivative in each variable, the gradient in the coefficients and the family's parameters."""
         gradient = np.zeros(self.layout.size)
@@ -294,6 +310,9 @@ class Regression(RowLikelihood):
             hessian = np.zeros((self.layout.size,) * 2)
             self.add_products(self._derivatives[len(self.blocks) :], hessian)
         return value, self.by_parameter(list(self._derivatives[: len(self.blocks)])), hessian
+
+    def scores(self, predictor: int) -> Floats:
+        return self._derivatives[predictor]
 
     def curvatures(self) -> Floats:
         return of_predictors(self.pairs, self._derivatives[len(self.blocks) :])

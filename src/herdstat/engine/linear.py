@@ -42,9 +42,9 @@ class WorkingModel:
     def __init__(self, problem: Problem, curvatures: Floats, scores: Floats | None = None) -> None:
         self.problem, self.size = problem, problem.layout.n_location
         border = tuple(predictor for predictor in problem.predictors for _ in problem.fixed[predictor])
-        self.structure = structure = structure_of(problem, (*border, MEAN))
+        self.structure = structure = structure_of(problem, border if scores is None else (*border, MEAN))
         self.pairs, self.places = structure.pairs, structure.places_by_term
-        self.products, self.corner = np.zeros(len(structure.places)), np.zeros((self.size + 1,) * 2)
+        self.products, self.corner = np.zeros(len(structure.places)), np.zeros((structure.n_border,) * 2)
         self.factor, self.inverse = np.zeros((2, len(structure.pattern.rows)))
         x = (
             np.concatenate([problem.fixed[p] for p in problem.predictors])
@@ -60,24 +60,24 @@ class WorkingModel:
             scatter(*given, 0, rows.shape[1], spare)
         fixed_products(problem, curvatures, self.corner)
 
-    def factor_at(self, parameters: Floats, scale: float = 1.0, skip: int = 1) -> float:
+    def factor_at(self, parameters: Floats, scale: float, skip: int) -> float:
         """With the weights multiplied by `scale` squared. Returns ½ log det."""
         structure = self.structure
         self.scales = scale * np.concatenate([parameters[self.problem.layout.all_roots], [1.0]])
         self.prior = Prior(structure, self.problem, parameters)
         structure.assemble(self.products, self.scales, self.prior, True, self.factor)
         np.multiply(self.corner, scale * scale, out=structure.corner(self.factor))
-        if skip:
+        if structure.n_border - skip == self.size:
             self.factor[structure.pattern.start[structure.n_effects :]] += _FAINT
         return cholesky.factor(structure.pattern, self.factor, skip)
 
     def restricted(self, parameters: Floats, scale: float = 1.0) -> tuple[Floats, Floats]:
         """The coefficients' covariance, and the derivatives in the roots of REML's −½ log det of the outcome's."""
-        structure, size = self.structure, self.size
-        if not math.isfinite(self.factor_at(parameters, scale)):
+        structure, size, skip = self.structure, self.size, self.structure.n_border - self.size
+        if not math.isfinite(self.factor_at(parameters, scale, skip)):
             return np.full((size, size), np.nan), np.full(len(self.scales) - 1, np.nan)
         self.inverse.fill(0.0)  # the outcome's column is skipped
-        cholesky.invert(structure.pattern, self.factor, self.inverse, 1)
+        cholesky.invert(structure.pattern, self.factor, self.inverse, skip)
         upper = structure.corner(self.inverse)[:size, :size]
         covariance = upper + upper.T
         covariance.ravel()[:: size + 1] /= 2
@@ -85,7 +85,7 @@ class WorkingModel:
 
     def conditional(self, parameters: Floats) -> Conditional:
         structure, size, n_effects = self.structure, self.size + 1, self.structure.n_effects
-        self.factor_at(parameters, skip=size)
+        self.factor_at(parameters, 1.0, size)
         cholesky.invert(structure.pattern, self.factor, self.inverse, size)
         doubled = structure.unmix(self.products, self.scales, self.inverse, False)[0]
         right, moves, found = np.zeros((3, size, n_effects + size))

@@ -1,6 +1,7 @@
 """From one start to a confirmed maximum, with its covariance and the directions in which the data fix nothing."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from herdstat.engine.laplace import Laplace, Restricted
 from herdstat.engine.likelihood import TIGHT, Likelihood, Regression
 from herdstat.engine.linear import LinearMixed
-from herdstat.engine.optimiser import Objective, Point, Spectrum, climb, unforeseen_gain
+from herdstat.engine.optimiser import ROUNDING, Objective, Point, Spectrum, climb, unforeseen_gain
 from herdstat.engine.problem import Problem
 from herdstat.engine.propagation import RefinedPropagation
 from herdstat.engine.quadrature import FixedRule, quadrature_of
@@ -99,6 +100,31 @@ def with_information(likelihood: Likelihood) -> Objective:
     return partial(likelihood, second=True)
 
 
+def ascend(
+    likelihood: Likelihood,
+    point: Point,
+    inverse: Floats,
+    tolerance: float,
+    most_steps: int = 200,
+    until: Callable[[Floats], bool] | None = None,
+) -> tuple[Point, Floats, bool]:
+    """`climb`, for a likelihood."""
+    reach, vanishing = (
+        likelihood.problem.reach[likelihood.implicit :],
+        likelihood.layout.may_vanish[likelihood.implicit :],
+    )
+    return climb(
+        with_information(likelihood),
+        point,
+        inverse,
+        reach,
+        tolerance,
+        most_steps,
+        vanishing.nonzero()[0].tolist(),
+        until,
+    )
+
+
 def maximise(likelihood: Likelihood, method: Method, point: Point, inverse: Floats) -> Solution:
     problem, objective = likelihood.problem, with_information(likelihood)
     reach, vanishing = problem.reach[likelihood.implicit :], problem.layout.may_vanish[likelihood.implicit :]
@@ -106,9 +132,9 @@ def maximise(likelihood: Likelihood, method: Method, point: Point, inverse: Floa
     for _ in range(8 if len(reach) else 0):
         if not math.isfinite(point.value):
             break
-        point, inverse, _ = climb(objective, point, inverse, reach, GAIN)
+        point, inverse, _ = ascend(likelihood, point, inverse, GAIN)
         if (inverse.diagonal() * reach**2).max() > 25.0:
-            point, inverse, _ = climb(objective, point, inverse, reach, _FLAT_GAIN)
+            point, inverse, _ = ascend(likelihood, point, inverse, _FLAT_GAIN)
         point = _polished(likelihood, point, inverse, vanishing)
         if likelihood.refine(point):
             point = objective(point.x, 1e-6)
@@ -137,7 +163,7 @@ def snapped(x: Floats, inverse: Floats, vanishing: Bools) -> Floats:
 
 def _polished(likelihood: Likelihood, point: Point, inverse: Floats, vanishing: Bools) -> Point:
     """One more step, with what is as good as zero set to zero, and exact inner iterations."""
-    is_exact = (point.information is not None and not likelihood.rough) or isinstance(likelihood, LinearMixed)
+    is_exact = (point.information is not None and point.error == ROUNDING) or isinstance(likelihood, LinearMixed)
     is_last = is_exact and (likelihood.parameters[likelihood.implicit :] == point.x).all()
     if is_last and (snapped(point.x, inverse, vanishing) == point.x).all():
         return point

@@ -1,7 +1,7 @@
 """Newton and quasi-Newton ascent, and the curvature that confirms a maximum."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from herdstat.runtime.arrays import Floats
 ROUGH = 3e-2
 """The tolerance of inner iterations far from the top."""
 _LEAST_CURVATURE = 1e-9
-_ROUNDING = 1e-4
+ROUNDING = 1e-4
 
 
 class Point(NamedTuple):
@@ -21,6 +21,8 @@ class Point(NamedTuple):
     gradient: Floats
     information: Floats | None = None
     """The negative Hessian, where the objective gives it."""
+    error: float = ROUNDING
+    """How far off the value may be."""
 
 
 Objective = Callable[[Floats, float], Point]
@@ -44,21 +46,39 @@ class Spectrum(NamedTuple):
 
 
 def climb(
-    objective: Objective, point: Point, inverse: Floats, reach: Floats, tolerance: float, most_steps: int = 200
+    objective: Objective,
+    point: Point,
+    inverse: Floats,
+    reach: Floats,
+    tolerance: float,
+    most_steps: int = 200,
+    vanishing: Sequence[int] = (),
+    until: Callable[[Floats], bool] | None = None,
 ) -> tuple[Point, Floats, bool]:
     """Until the gain in sight is under `tolerance`. Returns the point, the updated `inverse`, and whether it was.
 
     Steps are Newton's where points come with their information, and otherwise by BFGS from `inverse`, an estimate of
-    its inverse. A unit step in a parameter moves a predictor by `reach`.
+    its inverse. A unit step in a parameter moves a predictor by `reach`. The objective is even in the `vanishing`
+    parameters. The climb is given up if `until` holds of where it is heading.
     """
     radius = 2.0
     for _ in range(most_steps):
         if point.information is not None:
-            spectrum = Spectrum.of(point.information)
-            # Each axis is held within the radius on its own, so that a flat one does not stall the others.
-            held = np.abs(point.gradient @ spectrum.axes) * np.sqrt(reach**2 @ spectrum.axes**2) / (2 * radius)
-            inverse = spectrum.positive_inverse(held + _LEAST_CURVATURE)
+            inverse = _newton_inverse(point.information, point.gradient, reach, radius)
         direction = inverse @ point.gradient
+        # From too large an SD the objective is convex, and a step overshoots zero. One of half the way is better.
+        overshot = [at for at in vanishing if abs(x := point.x.item(at)) > 0.1 and direction.item(at) / x < -1.15]
+        if overshot and point.information is not None:
+            damped = point.information.copy()
+            damped[overshot, overshot] = np.maximum(
+                damped[overshot, overshot], 2 * np.abs(point.gradient / point.x)[overshot]
+            )
+            direction = _newton_inverse(damped, point.gradient, reach, radius) @ point.gradient
+            overshot = [at for at in overshot if direction[at] / point.x[at] < -1.15]
+        if overshot:
+            direction *= 0.6 * np.abs(point.x[overshot] / direction[overshot]).min()
+        if until and until(point.x + direction):
+            break
         slope = float(point.gradient @ direction)
         longest = max(map(abs, (direction * reach).tolist()))
         if not unforeseen_gain(point, slope, longest) >= tolerance:
@@ -79,6 +99,13 @@ def climb(
     return point, inverse, False
 
 
+def _newton_inverse(information: Floats, gradient: Floats, reach: Floats, radius: float) -> Floats:
+    """Each axis is held within the radius on its own, so that a flat one does not stall the others."""
+    spectrum = Spectrum.of(information)
+    held = np.abs(gradient @ spectrum.axes) * np.sqrt(reach**2 @ spectrum.axes**2) / (2 * radius)
+    return spectrum.positive_inverse(held + _LEAST_CURVATURE)
+
+
 def unforeseen_gain(point: Point, slope: float, longest: float) -> float:
     """How far off the top may be after one more step. A short Newton step lands on it, however many rows there are."""
     return slope / 2 * (1.0 if point.information is None else min(20.0, max(2 * longest, (50 * longest) ** 2, 1e-4)))
@@ -93,10 +120,11 @@ def _line_search(
     for _ in range(20):
         trial = objective(point.x + length * direction, inner_tolerance)
         gain, new_slope = trial.value - point.value, float(trial.gradient @ direction)
-        if found and not trial.value > found[0].value - _ROUNDING:
+        error = max(point.error, trial.error)
+        if found and not trial.value > found[0].value - error:
             break
         # Near the top, rounding hides the gain, but the slope still tells.
-        if gain >= 1e-4 * length * slope or (abs(gain) < _ROUNDING and abs(new_slope) < 0.9 * slope):
+        if gain >= 1e-4 * length * slope or (abs(gain) < error and abs(new_slope) < 0.9 * slope):
             found = trial, length, new_slope
             if backed_off or new_slope < 0.8 * slope or length >= furthest:
                 break

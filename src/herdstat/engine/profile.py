@@ -55,7 +55,7 @@ class _Surface:
         self._precision = Spectrum.of(solution.covariance[:implicit, :implicit]).positive_inverse()
 
     def __call__(self, x: Floats, tolerance: float) -> Point:
-        point = self._likelihood(x[self._implicit :], min(tolerance, 0.02))
+        point = self._likelihood(x[self._implicit :], min(tolerance, 0.01))
         if not self._implicit:
             return Point(x, point.value, point.gradient)
         away = x[: self._implicit] - self._centre
@@ -177,7 +177,7 @@ class Profile:
         size = 2.5 * size + 2 * self._nudges[lever]
         for _ in range(5):
             x[lever] = size
-            _, loglik, gradient, _ = self._likelihood(x, 1e-3)
+            loglik, gradient = self._likelihood(x, 1e-3)[1:3]
             short_by = self._drop - (self.top.value - loglik)
             if abs(short_by) < 0.2 or not math.isfinite(loglik):
                 break
@@ -232,7 +232,7 @@ class Profile:
         falls: dict[bytes, float] = {}
 
         def objective(x: Floats, tolerance: float) -> Point:
-            _, loglik, gradient, _ = self._likelihood(x, tolerance)
+            loglik, gradient = self._likelihood(x, tolerance)[1:3]
             if not math.isfinite(loglik):
                 return Point(x, loglik, gradient)
             value, slope = target(x)

@@ -142,7 +142,7 @@ class RefinedPropagation(Propagation):
             self.refine(point)
         if self._exact is None or not math.isfinite(point.value):
             return point
-        exact, rough = (each(free[self._places], min(tolerance, 0.02)) for each in (self._exact, self._rough))
+        exact, rough = (each(free[self._places], min(tolerance, 0.01)) for each in (self._exact, self._rough))
         point.gradient[self._places] += exact.gradient - rough.gradient
         return Point(
             free, point.value + exact.value - rough.value if math.isfinite(rough.value) else -math.inf, point.gradient

@@ -12,7 +12,7 @@ import numpy as np
 from herdstat.engine import integrals
 from herdstat.engine.integrals import MOST_NODES, MOST_ON_AXIS, SUMS, TILE, U, place_on_axis
 from herdstat.engine.likelihood import TIGHT, Likelihood, RowLikelihood, of_predictors
-from herdstat.engine.optimiser import ROUGH, Point
+from herdstat.engine.optimiser import ROUGH, ROUNDING, Point
 from herdstat.engine.problem import Problem
 from herdstat.families.normal import gauss_hermite
 from herdstat.families.table import CHUNK, FIRST, VALUE, VARIABLE, second
@@ -31,7 +31,7 @@ _REACH_OF_RULES = {
     13: (1.6, 1 / 9.5),
     16: (1.6, 1 / 10.7),
 }
-_ERROR_IN_ALL, _ROUGH_ERROR, _LEAST_ERROR = 2e-4, 0.05, 1e-7
+_ERROR_IN_ALL, _ROUGH_ERROR, _LEAST_ERROR = 2e-4, 0.1, 1e-7
 _FEW_ROWS = 300
 _KEPT = 2**19
 _GROUPS_TO_CHECK = 100
@@ -134,7 +134,7 @@ class Quadrature(RowLikelihood):
         self._firsts = np.searchsorted(self.bounds, [begin for begin, _ in self.shards] + [len(problem.outcome)])
         self._segments = np.array([self._firsts[:-1], self._firsts[1:]]).T.copy()
         self._unshifted = np.array([[0.0, 1.0]] * len(self.shards))
-        self._fineness = 1.0
+        self._fineness, self._is_costly = 1.0, len(layout.names[layout.all_roots]) > 1
 
     def forget(self) -> None:
         self.modes[:] = 0.0
@@ -162,6 +162,13 @@ class Quadrature(RowLikelihood):
         self._prepare(0.0)
         self._sizes, self._settings[:, integrals.MODE_TOLERANCE] = (0,), tolerance
         self._run(self._segments, self._unshifted, np.arange(len(self.shards) + 1), 0)
+        return self._add_modes()
+
+    def curvature_slopes(self, places: list[int]) -> list[Floats]:
+        self._add_modes()
+        return super().curvature_slopes(places)
+
+    def _add_modes(self) -> Floats:
         moves = np.zeros((len(self.problem.predictors), self.inputs.shape[1]))
         for (z, start, *_), effects in zip(self._effects.tolist(), self._root @ self.modes.T, strict=False):
             moves[start // CHUNK - VARIABLE] += np.repeat(effects, np.diff(self.bounds)) * (
@@ -174,9 +181,10 @@ class Quadrature(RowLikelihood):
         """`tolerance` says how far the optimiser still has to go, and so how rough the integral may be."""
         for cell, place in zip(self._cells, self._roots, strict=True):
             self._root[cell] = self.parameters[place]
-        self.rough = tolerance >= ROUGH and len(self.inputs[0]) > _FEW_ROWS
-        error = (_ROUGH_ERROR if self.rough else _ERROR_IN_ALL) / len(self.modes)
-        self._fall = math.ceil(-2 * math.log(min(max(error, _LEAST_ERROR), 1e-4))) / 2
+        is_rough = tolerance >= ROUGH / 2 and (len(self.inputs[0]) > _FEW_ROWS or self._is_costly)
+        self.error, largest = (_ROUGH_ERROR, 3e-3) if is_rough else (ROUNDING, 1e-4)
+        error = (_ROUGH_ERROR if is_rough else _ERROR_IN_ALL) / len(self.modes)
+        self._fall = math.ceil(-2 * math.log(min(max(error, _LEAST_ERROR), largest))) / 2
         settings = self._settings
         settings[:, integrals.FALL] = self._fall
         settings[:, integrals.SHARPNESS] = self._fineness * self.problem.family.sharpness(self._shape())
@@ -247,6 +255,12 @@ class NestedQuadrature(Quadrature):
     def forget(self) -> None:
         super().forget()
         self._outer_modes[:] = 0.0
+
+    def _add_modes(self) -> Floats:
+        self._find_outer_modes(root := self.parameters.item(self._outer_root))
+        moves = np.repeat(root * self._outer_modes, np.diff(self.bounds[self._members])[:, 0])
+        self.inputs[0] += moves
+        return moves + super()._add_modes()
 
     def _find_outer_modes(self, root: float) -> Floats:
         """By Newton's method within a bracket. Returns the SDs there."""
@@ -338,7 +352,7 @@ class FixedRule(Likelihood):
         self.points = points
 
     def __call__(self, free: Floats, tolerance: float = TIGHT, second: bool = False) -> Point:
-        point, exact = self._rule(free, tolerance), self._exact(free, tolerance, True)
+        point, exact = self._rule(free, tolerance), self._exact(free, min(tolerance, ROUGH / 4), True)
         if abs(point.value - exact.value) < _ERROR_IN_ALL or not math.isfinite(point.value + exact.value):
             return exact._replace(value=point.value + 0.0 * exact.value)
         assert exact.information is not None
@@ -352,3 +366,6 @@ class FixedRule(Likelihood):
 
     def curvatures(self) -> Floats:
         return self._exact.curvatures()
+
+    def curvature_slopes(self, places: list[int]) -> list[Floats]:
+        return self._exact.curvature_slopes(places)

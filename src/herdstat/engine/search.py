@@ -7,9 +7,10 @@ import numpy as np
 
 from herdstat.engine.laplace import Laplace
 from herdstat.engine.likelihood import Likelihood
-from herdstat.engine.maximise import Method, Solution, can_be_corrected, maximise, snapped, with_information
-from herdstat.engine.optimiser import ROUGH, Point, climb
+from herdstat.engine.maximise import Method, Solution, ascend, can_be_corrected, maximise, snapped
+from herdstat.engine.optimiser import ROUGH, Point, Spectrum
 from herdstat.engine.problem import Problem
+from herdstat.engine.propagation import Propagation
 from herdstat.engine.starting import first_guess, sample_of_groups, start
 from herdstat.families.family import Family
 from herdstat.families.table import DISPERSION, ZERO
@@ -17,7 +18,8 @@ from herdstat.runtime.arrays import Floats
 
 NO_EXTRA_ZEROS = -40.0  # the zero predictor that stands for minus infinity
 _WORTHWHILE = 1e-4
-_FAR_BELOW = 30.0
+_FAR_BELOW, _BELOW = 30.0, 1.0
+_TRUSTED_SD = 4.0
 _SPARSE = 0.15  # the sampling variance of a typical group's own effect, from which Laplace may be biased
 _BIAS, _BIAS_IN_ERRORS = 0.025, 0.1
 
@@ -66,7 +68,7 @@ class Search:
         best = maximise(likelihood, self._method, *self._first_start(likelihood))
         if not _zero_part_is_clear(best):
             for levels in problem.family.other_starts(problem.outcome, problem.weights):
-                best = self._restarted(likelihood, first_guess(problem, levels), best)
+                best = self._restarted(likelihood, levels, best)
         return best
 
     def _first_start(self, likelihood: Likelihood) -> tuple[Point, Floats]:
@@ -77,9 +79,14 @@ class Search:
         if likelihood.method == "quadrature" and (sample := sample_of_groups(problem)):
             smaller = Method().likelihood(sample)
             point, inverse = start(smaller, first_guess(problem))
-            point, inverse, _ = climb(with_information(smaller), point, inverse, problem.reach, 0.01, 15)
+            point, inverse, _ = ascend(smaller, point, inverse, 0.01, 15)
             if math.isfinite(point.value) and (inverse.diagonal() * problem.reach**2).max() < 4:
                 return start(likelihood, _off_boundaries(problem, point.x, 0.05), near=True)
+        if len(problem.quadrature_terms) > 1 and likelihood.method == "quadrature":
+            laplace = Laplace(problem)
+            point, inverse, settled = ascend(laplace, *start(laplace, first_guess(problem)), 0.01, 30)
+            if settled and np.abs(point.x[problem.layout.all_roots]).max() < _TRUSTED_SD:
+                return start(likelihood, _off_boundaries(problem, point.x, 0.1), near=True)
         return start(likelihood, first_guess(problem))
 
     def _rivals(self, problem: Problem, best: Solution) -> list[Problem]:
@@ -88,9 +95,7 @@ class Search:
         # In standard errors from zero: a variance seldom has a second peak there, the dispersion more often.
         distances = np.abs(best.parameters) / np.sqrt(np.abs(best.covariance.diagonal()) + 1e-300)
         distances *= best.converged and not len(best.flat)
-        # Groups with hardly two counts between them can stand in for overdispersion or extra zeros: a second peak.
-        tiny = any(2 * term.n_levels > np.count_nonzero(problem.outcome) for term in problem.terms)
-        rivals, doubted = [], False
+        rivals, doubted, tiny = [], False, _has_tiny_groups(problem)
         if DISPERSION not in problem.fixed and (simpler := family.without_dispersion()):
             doubted = not distances[min(layout.shapes)] > 5.0
             if tiny or doubted or (simpler, mixed) in self._found:
@@ -105,22 +110,30 @@ class Search:
 
     def _is_hopeless(self, smaller: Problem, best: Solution) -> bool:
         """Whether a short climb leaves a contained model so far below `best` that it is not worth fitting."""
-        if not best.converged or _key(smaller) in self._found or not smaller.terms:
+        if not best.converged or _key(smaller) in self._found:
             return False
         likelihood = self._method.likelihood(smaller)
         point, inverse = start(likelihood, first_guess(smaller))
-        bar = best.loglik - _FAR_BELOW
+        bar = best.loglik - (_FAR_BELOW if smaller.family.multimodal or _has_tiny_groups(smaller) else _BELOW)
         if not -math.inf < point.value < bar:
             return False
-        reach = smaller.reach[likelihood.implicit :]
-        point, _, settled = climb(with_information(likelihood), point, inverse, reach, (bar - point.value) / 100)
+        point, _, settled = ascend(likelihood, point, inverse, (bar - point.value) / 100)
         return settled and point.value < bar
 
-    def _restarted(self, likelihood: Likelihood, guess: Floats, best: Solution) -> Solution:
-        """The better of `best` and the maximum above `guess`, which is followed to the top only if it promises more."""
-        point, inverse = start(likelihood, guess)
-        reach = best.problem.reach[likelihood.implicit :]
-        point, inverse, _ = climb(with_information(likelihood), point, inverse, reach, 3e-3, 40)
+    def _restarted(self, likelihood: Likelihood, levels: dict[int, float], best: Solution) -> Solution:
+        """The better of `best` and the maximum above another start, which is climbed only while it promises more."""
+        problem, own = best.problem, slice(likelihood.implicit, None)
+        precision = Spectrum.of(best.covariance[own, own]).positive_inverse(1e-12) if not len(best.flat) else None
+
+        def returns_to_best(x: Floats) -> bool:
+            away = (
+                np.where(problem.layout.may_vanish[own], np.copysign(x, best.parameters[own]), x) - best.parameters[own]
+            )
+            return best.converged and precision is not None and away @ precision @ away < 2.0
+
+        point, inverse, _ = ascend(
+            likelihood, *start(likelihood, first_guess(problem, levels)), 3e-3, 40, returns_to_best
+        )
         if best.converged and point.value < best.loglik + _WORTHWHILE:
             return best
         other = maximise(likelihood, self._method, point, inverse)
@@ -137,6 +150,11 @@ class Search:
         if best.converged and not best.parameters[boundary.parameters == 0].any():
             return best
         return _better(boundary, _continued(boundary, self._method, 0.0))
+
+
+def _has_tiny_groups(problem: Problem) -> bool:
+    """Groups with hardly two counts between them can stand in for overdispersion or extra zeros: a second peak."""
+    return any(2 * term.n_levels > np.count_nonzero(problem.outcome) for term in problem.terms)
 
 
 def _key(problem: Problem) -> tuple[Family, bool]:
@@ -158,7 +176,7 @@ def _start_from(solution: Solution, likelihood: Likelihood, least: float = 0.2) 
     problem, implicit = solution.problem, likelihood.implicit
     parameters, inverse = _off_boundaries(problem, solution.parameters, least), solution.usable_inverse
     largest = np.abs(parameters[problem.layout.all_roots]).max(initial=0.0)
-    if solution.integration == "laplace" and (largest > 4.0 or not solution.converged):
+    if solution.integration == "laplace" and (largest > _TRUSTED_SD or not solution.converged):
         # With tiny groups Laplace can race to a huge SD that no better integral would choose.
         parameters, inverse = first_guess(problem), np.eye(len(parameters)) / len(problem.outcome) ** 0.5
     likelihood.parameters[:] = parameters
@@ -179,13 +197,12 @@ def _corrected(laplace: Solution) -> Solution:
         assert isinstance(found, Laplace)
         if not found.sampling_variance() > _SPARSE:
             return laplace
-    likelihood = method.likelihood(problem)
-    point, inverse = _start_from(laplace, likelihood, 0.0)
-    if laplace.converged and math.isfinite(point.value) and (point.x == laplace.parameters).all():
+        point = Propagation(problem)(laplace.parameters, 0.3)
         step, errors = np.abs(laplace.covariance @ point.gradient), np.sqrt(np.abs(laplace.covariance.diagonal()))
-        if not ((step > _BIAS * np.abs(point.x)) & (step > _BIAS_IN_ERRORS * errors))[roots].any():
+        is_biased = (step > _BIAS * np.abs(point.x)) & (step > _BIAS_IN_ERRORS * errors)
+        if math.isfinite(point.value) and not is_biased[roots].any():
             return laplace
-    corrected = maximise(likelihood, method, point, inverse)
+    corrected = _continued(laplace, method, 0.0)
     return corrected if corrected.converged else laplace
 
 
@@ -245,7 +262,7 @@ def refit(solution: Solution, outcome: Floats) -> tuple[Floats, float] | None:
         point, inverse = likelihood(guess, ROUGH), solution.usable_inverse
     else:
         point, inverse = start(likelihood, guess, near=True)
-    point, inverse, converged = climb(with_information(likelihood), point, inverse, reach, 1e-3, most_steps=60)
+    point, inverse, converged = ascend(likelihood, point, inverse, 1e-3, 60)
     if not (converged and math.isfinite(point.value)) or (inverse.diagonal() * reach**2).max(initial=0) > 400:
         return None
     # Near zero the likelihood is a parabola about zero, so a slope that leads outwards shows a saddle.

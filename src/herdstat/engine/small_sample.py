@@ -181,16 +181,15 @@ class _Sensitivity:
         errors, least = solution.covariance.diagonal().tolist(), 0.0 if is_linear else _NEGLIGIBLE / (4 * size)
         places = (*range(size, layout.n_fixed), *range(layout.all_roots.stop, layout.size))
         self.others = [at for at in places if errors[at] > least and (x[at] or not layout.may_vanish[at])]
+        through_rows = [] if is_linear else [at for at in self.others if at not in layout.correlations.values()]
+        slopes = dict(zip(through_rows, likelihood.curvature_slopes(through_rows) if through_rows else (), strict=True))
         for at in self.others:
-            is_cheap = is_linear or at in layout.correlations.values()
-            step, shifted = (_STEP if is_cheap else 0.02) * min(1.0, errors[at] ** 0.5), directions.centre.copy()
+            step, shifted = _STEP * min(1.0, errors[at] ** 0.5), directions.centre.copy()
             shifted[at] += step
-            if not is_cheap:
-                likelihood(shifted[likelihood.implicit :], 1e-4, True)
-            moved = (restricted if is_cheap else working_model(likelihood, likelihood.curvatures()).restricted)(
-                shifted
-            )[0]
-            changes.append((moved - base) / step)
+            changed = (
+                working_model(likelihood, curvatures + step * slopes[at]).restricted if at in slopes else restricted
+            )
+            changes.append((changed(shifted)[0] - base) / step)
 
         variances, axes = Spectrum.of(base)
         sds = np.sqrt(np.maximum(variances, 1e-300))

@@ -8,8 +8,8 @@ import numpy as np
 from herdstat.engine.laplace import Laplace
 from herdstat.engine.likelihood import Likelihood, Regression
 from herdstat.engine.linear import LinearMixed
-from herdstat.engine.maximise import with_information
-from herdstat.engine.optimiser import ROUGH, Point, Spectrum, climb
+from herdstat.engine.maximise import ascend
+from herdstat.engine.optimiser import ROUGH, Point, Spectrum
 from herdstat.engine.problem import Problem
 from herdstat.families.table import DISPERSION, MEAN
 from herdstat.runtime.arrays import Floats
@@ -58,16 +58,25 @@ def start(likelihood: Likelihood, guess: Floats, near: bool = False) -> tuple[Po
 
 
 def _without_effects(problem: Problem, guess: Floats) -> Floats:
-    """With coefficients and dispersion from a few steps of the model without random effects."""
-    regression = Regression(problem.without_terms())
+    """From a few steps of the model without random effects, with SDs from how its residuals differ between groups."""
+    regression, layout = Regression(problem.without_terms()), problem.layout
     kept = np.ones(len(guess), bool)
-    kept[problem.layout.n_fixed : len(guess) - len(problem.layout.shapes)] = False
-    objective, guess, reach = with_information(regression), guess.copy(), problem.reach[kept]
-    point = climb(objective, objective(guess[kept], ROUGH), np.eye(len(reach)), reach, 0.01 * len(problem.outcome), 4)[
-        0
-    ]
-    guess[kept] = point.x
-    return np.where(problem.layout.may_vanish, np.maximum(np.abs(guess), 0.3), guess)
+    kept[layout.n_fixed : len(guess) - len(layout.shapes)] = False
+    regression.problem.__dict__["reach"], guess = problem.reach[kept], guess.copy()
+    first = regression(guess[kept], ROUGH, True)
+    guess[kept] = ascend(regression, first, np.eye(len(first.x)), 0.01 * len(problem.outcome), 4)[0].x
+    curvatures = regression.curvatures()
+    for term, own, cells in zip(problem.terms, layout.roots, layout.cells, strict=True):
+        for row, (predictor, column) in enumerate(zip(term.predictors, term.columns, strict=True)):
+            scores, weights = regression.scores(predictor), curvatures[2 * predictor]
+            scores, weights = (scores, weights) if column is None else (scores * column, weights * column**2)
+            totals, sizes = np.bincount(term.levels, scores), np.abs(np.bincount(term.levels, weights))
+            shares = (4 + sizes) ** -2.0
+            variance = min(1.0, max(0.06, 1.3 * float((totals**2 - sizes) @ shares / (sizes**2 @ shares + 1e-9))))
+            guess[own.start + cells.index((row, row))] = math.sqrt(variance)
+            if predictor == MEAN and column is None and problem.family.link == "log":  # effects raise the mean
+                guess[layout.fixed[MEAN]] -= constant_predictor(problem.fixed[MEAN], variance / 2)
+    return np.where(layout.may_vanish, np.maximum(np.abs(guess), 0.25), guess)
 
 
 def sample_of_groups(problem: Problem) -> Problem | None:
