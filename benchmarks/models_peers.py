@@ -91,7 +91,9 @@ def in_python(case, errors=True):
         calls["glmm"] = _glmm(case)
     intercepts = not any(term.effects.variables for term in formula.random)
     if options["family"] in GPBOOST and intercepts and options.get("zero", "~ 1") == "~ 1":
-        calls["GPBoost"] = lambda: _gpboost(case, "default" if len(case.data) > 5000 and "zero" not in options else "cholesky", errors=errors)
+        calls["GPBoost"] = lambda: _gpboost(
+            case, "default" if len(case.data) > 5000 and "zero" not in options else "cholesky", errors=errors
+        )
     return {peer: call for peer, call in calls.items() if peer not in case.without}
 
 
@@ -140,7 +142,7 @@ def fitted_by_gpboost(case, method, params=None):
         model["weights"] = case.data[trials].to_numpy(float)
         outcome = outcome / model["weights"]
     for term in formula.serial:
-        model |= {"gp_coords": case.data[term.time.columns].to_numpy(float), "cov_function": "exponential"}
+        model |= {"gp_coords": case.data[list(term.time.columns)].to_numpy(float), "cov_function": "exponential"}
         model |= {"cluster_ids": pd.factorize(case.data[term.group[0]])[0]}
     design, groups, offset = arrays(case.data)
     fit = gpboost.GPModel(group_data=groups, num_parallel_threads=1, matrix_inversion_method=method, **model)

@@ -5,6 +5,7 @@ the entries of H⁻¹ that lie on the pattern of the factor, and from one more s
 """
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from herdstat.runtime.arrays import Floats, Ints
 
 _MOST_STEPS = 200
 _LONGEST_STEP = 3.0
+# Laplace's SDs are off by under 3% while a typical level's own estimate has a smaller variance than the first, and its
+# mode is nearer to its mean than the second, in squared SDs of the factor.
+_SPARSE, _SKEWED = 0.3, 0.04
 
 
 class Laplace(RowLikelihood):
@@ -54,6 +58,8 @@ class Laplace(RowLikelihood):
         self.factor, self.inverse = np.zeros((2, len(structure.pattern.rows)))
         self._products, self._scales = np.zeros(len(structure.places)), np.ones(len(structure.cells) + 1)
         self._ones = np.ones(max(len(structure.product_steps), len(structure.border_steps), len(structure.cells)))
+        self._minus_ones, self._corner = -self._ones, structure.corner(self.factor)
+        self._adjoint = np.zeros(len(self.effects))
         self._spares = [new_spare() for _ in self.shards]
         self._slot_steps = np.array([(s.first, s.stride, s.factor, s.predictor, s.column, -1) for s in structure.slots])
         self.ridge = 0.0
@@ -82,7 +88,10 @@ class Laplace(RowLikelihood):
     def _gather(self, steps: Ints, scales: Floats, source: Floats, rows: Floats) -> None:
         given = (steps, scales, self.structure.index, self.structure.z)
         x = self._x if steps is self.structure.border_steps else self.structure.z
-        self.on_shards(lambda shard: gather(*given, x, source, rows, *self.shards[shard]))
+        if len(self.shards) == 1:
+            gather(*given, x, source, rows, 0, rows.shape[1])
+        else:
+            self.on_shards(lambda shard: gather(*given, x, source, rows, *self.shards[shard]))
 
     def _scatter(self, steps: Ints, scales: Floats, rows: Floats, target: Floats) -> None:
         given = (steps, scales, self.structure.index, self.structure.z)
@@ -98,24 +107,26 @@ class Laplace(RowLikelihood):
         """out = [ZΛ X]ᵀ pulls."""
         out.fill(0.0)
         self._scatter(self.structure.vector_steps, self._scales, pulls, out)
-        if joint:
-            found = [self.problem.fixed[p] @ pulls[p] for p in self.problem.predictors]
-            out[len(self.u) : len(self.u) + joint] = np.concatenate(found)[:joint]
+        for p in self._joined(joint):
+            out[len(self.u) :][self.layout.fixed[p]] = self.problem.fixed[p] @ pulls[p]
+
+    def _joined(self, joint: int) -> range:
+        """The predictors whose coefficients are among the first `joint`."""
+        return range(bool(joint) + (joint > self.layout.fixed[MEAN].stop))
 
     def _expand(self, move: Floats, joint: int) -> Floats:
         """[ZΛ X] move, by predictor."""
         rows = np.zeros(self._predictors.shape)
         self._gather(self.structure.vector_steps, self._scales, move, rows)
-        for p in self.problem.predictors if joint else ():
+        for p in self._joined(joint):
             rows[p] += move[len(self.u) :][self.layout.fixed[p]] @ self.problem.fixed[p]
         return rows
 
-    def _by_root(self, pulls: Floats, effects: Floats) -> list[Floats]:
+    def _by_root(self, pulls: Floats, effects: Floats) -> Floats:
         """The derivatives in the roots of Σ pulls·ZΛ effects."""
-        slots, sums = self.structure.slots, np.zeros(len(self.u))
-        if slots:
-            self._scatter(self._slot_steps, self._ones, pulls, sums)
-        return [sums[slots[k].effects] @ effects[slots[c].effects] for k, c in self.structure.cells]
+        sums, (given, multiplied, starts) = np.zeros(len(self.u)), self.structure.effects_by_cell
+        self._scatter(self._slot_steps, self._ones, pulls, sums)
+        return np.add.reduceat(sums[given] * effects[multiplied], starts)
 
     # The mode.
 
@@ -135,14 +146,14 @@ class Laplace(RowLikelihood):
         """Factor H for these second derivatives. Returns ½ log det H, or NaN if it is not positive definite."""
         structure, products = self.structure, self._products
         products[: len(products) if joint else structure.n_pairs] = 0.0
-        self._scatter(structure.product_steps, -self._ones, seconds, products[: structure.n_pairs])
+        self._scatter(structure.product_steps, self._minus_ones, seconds, products[: structure.n_pairs])
         if joint:
-            self._scatter(structure.border_steps, -self._ones, seconds, products)
+            self._scatter(structure.border_steps, self._minus_ones, seconds, products)
         structure.assemble(products, self._scales, self._prior, joint > 0, self.factor)
         if joint:
-            fixed_products(self.problem, -seconds, corner := structure.corner(self.factor))
+            fixed_products(self.problem, -seconds, self._corner)
             if self.ridge:
-                corner += self.ridge * np.eye(len(corner))
+                self._corner += self.ridge * np.eye(len(self._corner))
         return cholesky.factor(structure.pattern, self.factor, len(self.beta) - joint)
 
     def _clipped(self) -> Floats:
@@ -192,23 +203,26 @@ class Laplace(RowLikelihood):
 
     def fixed_information(self, joint: int) -> Floats:
         """After a joint factoring, the information on that many coefficients, with u integrated out."""
-        upper = np.triu(self.structure.corner(self.factor)[:joint, :joint])
+        upper = np.triu(self._corner[:joint, :joint])
         return upper.T @ upper
 
     def fixed_covariance(self) -> Floats:
         return Spectrum.of(self.fixed_information(self.implicit)).positive_inverse(1e-300)
 
-    def sampling_variance(self) -> float:
-        """That of a typical level's own effect, for the slot whose levels hold the least information."""
-        structure, variances = self.structure, [0.0]
+    def may_be_biased(self) -> bool:
+        """Whether, at the last evaluation, some factor's levels hold little information or lie far from their means.
+
+        The second is what many small groups do to the few levels that cross them, as their skews add up.
+        """
+        structure, information = self.structure, np.zeros(len(self.u))
         own = structure.pairs[0] == structure.pairs[1]
-        information = np.zeros(len(self.u))
         information[structure.pairs[0][own]] = np.maximum(self._products[: structure.n_pairs][own], 0.0)
-        shares = 1.0 - self.inverse[structure.diagonal]
-        for slot in structure.slots:
-            if (weight := shares[slot.effects] @ shares[slot.effects]) > 1e-9:
-                variances.append(float(weight / (shares[slot.effects] ** 2 @ information[slot.effects] + 1e-300)))
-        return max(variances)
+        weights = (1.0 - self.inverse[structure.diagonal]) ** 2
+        return any(
+            weights[each].sum() > 1e-9 + _SPARSE * (weights[each] @ information[each])
+            or np.mean(self._adjoint[each] ** 2) > _SKEWED
+            for each in (slot.effects for slot in structure.slots)
+        )
 
     # The approximation.
 
@@ -241,7 +255,7 @@ class Laplace(RowLikelihood):
         gradient[:joint] = 0.0
         for place, (_, slope, _) in chains.items():
             gradient[place] *= slope
-        value = -float(np.log(self.structure.corner(self.factor).diagonal()[:joint]).sum())
+        value = -float(np.log(self._corner.diagonal()[:joint]).sum())
         return value + untaken + joint * HALF_LOG_TWO_PI, gradient
 
     def _leverages(self, inverse: Floats, joint: int) -> tuple[Floats, Floats]:
@@ -251,8 +265,10 @@ class Laplace(RowLikelihood):
         self._gather(structure.product_steps, self._ones, by_product, leverages)
         if joint:
             self._gather(structure.border_steps, self._ones, by_product, leverages)
-            upper, x = np.triu(structure.corner(inverse)[:joint, :joint]), self._x[:joint]
-            leverages[0] += np.einsum("ji,ji->i", (2 * upper - np.diag(upper.diagonal())) @ x, x)
+            x = self._x[:joint]
+            leverages[0] += np.einsum(
+                "ji,ji->i", (structure.corner(inverse)[:joint, :joint] * _twice_above(joint)) @ x, x
+            )
         return leverages, by_scale[:-1]
 
     def _gradient(
@@ -267,7 +283,7 @@ class Laplace(RowLikelihood):
         pulls = leverages[0] * self._thirds[0]
         for leverage, thirds in zip(leverages[1:], self._thirds[1:], strict=True):
             pulls += leverage * thirds
-        right, adjoint = np.empty((2, len(self.effects)))
+        right, adjoint = np.empty(len(self.effects)), self._adjoint
         self._project(pulls, joint, right)
         untaken = float(self.step @ right)
         cholesky.solve(self.structure.pattern, factor, right, adjoint, len(self.beta) - joint)
@@ -280,15 +296,21 @@ class Laplace(RowLikelihood):
         gradient = self.by_parameter(list(pulls))
         if len(self.u):
             # With large counts even a tiny step changes ℓ′ a lot, so ℓ′ is carried along it.
-            firsts, moves = self._firsts[: len(self._mixed)].copy(), self._expand(self.step, joint)
-            for first, mixed in zip(firsts, self._mixed, strict=True):
-                for move, second_derivative in zip(moves, mixed, strict=False):
-                    first += move * second_derivative
+            firsts, moves = self._firsts[: len(self._mixed)], self._expand(self.step, joint)
+            for place in range(len(moves)):
+                firsts = firsts + moves[place] * self._seconds[place : place + len(moves)]
             gradient[self.layout.all_roots] = (
-                np.add(self._by_root(pulls, self.u), self._by_root(firsts, adjoint)) - by_scale / 2
+                self._by_root(pulls, self.u) + self._by_root(firsts, adjoint) - by_scale / 2
             )
+        if self.layout.correlations:
             self._prior.add_gradient(gradient, inverse, self.u, adjoint[: len(self.u)] + whole * self.u / 2, whole)
         return gradient, untaken
+
+
+@cache
+def _twice_above(size: int) -> Floats:
+    """What turns the upper triangle of a symmetric matrix into one with the same quadratic form."""
+    return 2 * np.tri(size).T - np.eye(size)
 
 
 def fixed_products(problem: Problem, curvatures: Floats, out: Floats) -> None:

@@ -71,7 +71,7 @@ def climb(
         if overshot and point.information is not None:
             damped = point.information.copy()
             damped[overshot, overshot] = np.maximum(
-                damped[overshot, overshot], 2 * np.abs(point.gradient / point.x)[overshot]
+                damped[overshot, overshot], 2 * np.abs(point.gradient[overshot] / point.x[overshot])
             )
             direction = _newton_inverse(damped, point.gradient, reach, radius) @ point.gradient
             overshot = [at for at in overshot if direction[at] / point.x[at] < -1.15]
@@ -80,7 +80,7 @@ def climb(
         if until and until(point.x + direction):
             break
         slope = float(point.gradient @ direction)
-        longest = max(map(abs, (direction * reach).tolist()))
+        longest = max(map(abs, (direction * reach).tolist()), default=0.0)
         if not unforeseen_gain(point, slope, longest) >= tolerance:
             return point, inverse, slope >= 0.0
         first_length = min(1.0, (radius if point.information is None else 2 * radius) / longest)
@@ -91,12 +91,16 @@ def climb(
         radius = max(radius if length >= first_length else 0.25, 2 * length * longest)
         bend = length * (slope - new_slope)
         if higher.information is None and new_slope < 0.98 * slope:
-            step, change = length * direction, point.gradient - higher.gradient
-            mapped = inverse @ change
-            update = ((1 + float(change @ mapped) / bend) / 2 * step - mapped)[:, None] * (step / bend)
-            inverse = inverse + update + update.T
+            inverse = by_bfgs(inverse, length * direction, point.gradient - higher.gradient, bend)
         point = higher
     return point, inverse, False
+
+
+def by_bfgs(inverse: Floats, step: Floats, change: Floats, bend: float) -> Floats:
+    """The inverse that maps this fall in the gradient to this step. `bend` is their product."""
+    mapped = inverse @ change
+    update = ((1 + float(change @ mapped) / bend) / 2 * step - mapped)[:, None] * (step / bend)
+    return inverse + update + update.T
 
 
 def _newton_inverse(information: Floats, gradient: Floats, reach: Floats, radius: float) -> Floats:

@@ -154,7 +154,7 @@ class Problem:
     def layout(self) -> Layout:
         return Layout(self)
 
-    @property
+    @cached_property
     def predictors(self) -> list[int]:
         """Those that can hold random effects."""
         return [predictor for predictor in self.fixed if predictor != DISPERSION]

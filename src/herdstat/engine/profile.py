@@ -1,8 +1,8 @@
 """Profile-likelihood limits for any smooth function of the parameters.
 
-A limit is the furthest that the function g gets while the log-likelihood drops by no more than c. For a weight w,
-maximising w·g − ψ(drop) lands on the profile curve, so only w has to be searched for. ψ is a wall, which keeps
-the maximum finite where the profile flattens. A function that reaches the end of its range first simply stops there.
+A limit is the furthest that the function g gets while the log-likelihood ℓ falls by no more than c. There ℓ + w·g is
+level for some weight w. Each step takes the w at which a quadratic model of ℓ falls by just c (after Venzon and
+Moolgavkar 1988), and the model learns by BFGS. A function that reaches the end of its range first simply stops there.
 
 The variance of a factor with few levels can grow enormously at little cost, which gives the profile a second branch
 that no search from the maximum would find. Each such variance gets a search of its own.
@@ -17,19 +17,15 @@ import numpy as np
 
 from herdstat.engine.likelihood import TIGHT
 from herdstat.engine.maximise import Solution
-from herdstat.engine.optimiser import Point, Spectrum, climb
+from herdstat.engine.optimiser import Point, Spectrum, by_bfgs, climb
 from herdstat.runtime.arrays import Floats
 
 # From all parameters to the function's value and gradient.
 Target = Callable[[Floats], tuple[float, Floats]]
 
-# The log of a weight, and the log of the drop that it gave over the drop that is wanted.
-Trial = tuple[float, float]
-
 _CLOSE = 0.01  # in log-likelihood; the rest of the way is extrapolated
-_GAIN = 1e-5
-_WALL, _STEEP_WALL = 3, 12  # powers; only a steep wall holds a search on a branch that bends away
-_FEW_LEVELS = 15
+_GAIN, _GAIN_AT_LIMIT = 1e-5, 2e-4
+_FEW_LEVELS, _MOST_STEPS = 15, 150
 _FREELY = 1e4  # the variance given to flat directions, along which a constraint is met at no cost
 _FURTHEST_STEP = 4.0
 
@@ -150,116 +146,112 @@ class Profile:
 
     def limit(self, target: Target, sign: float, drop: float) -> Limit:
         """The lower limit for `sign` −1 and the upper for 1, where the likelihood may fall by `drop`."""
-        x, self._drop = self._off_boundaries(self.top.x), drop
-        slope = target(x)[1]
+
+        def rising(x: Floats) -> tuple[float, Floats]:
+            value, slope = target(x)
+            return sign * value, sign * slope
+
+        x, at_top = self._off_boundaries(self.top.x), rising(self.top.x)[0]
+        slope = rising(x)[1]
         step = self._inverse @ slope
         spread = math.sqrt(slope @ step)
         if not spread > 1e-12:
-            return Limit(target(self.top.x)[0], self.top.x)
-        weight = math.sqrt(2 * drop) / spread
-        step *= sign * weight
+            return Limit(sign * at_top, self.top.x)
+        step *= math.sqrt(2 * drop) / spread
         x = x + step * min(1.0, max(1.5, 0.3 * np.abs(x).max()) / np.abs(step * self._reach).max())
-        inverse = self._inverse - 0.8 * np.outer(step, step) / (2 * drop)
-        best = self._search(target, sign, x, weight, inverse, spread, _WALL)
+        best = self._search(rising, drop, spread, x, self._inverse)
         for lever in self._levers:
-            if start := self._along(lever, target, sign, best):
-                other = self._search(target, sign, *start, spread, _STEEP_WALL)
-                best = other if sign * other.value > sign * best.value or math.isnan(best.value) else best
+            if start := self._along(lever, rising, drop, best):
+                other = self._search(rising, drop, spread, *start, best)
+                best = other if other.value > best.value or math.isnan(best.value) else best
         # On a surface as rough as this, a limit on the wrong side of the estimate is no limit at all.
-        return Limit(math.nan, x) if sign * (best.value - target(self.top.x)[0]) < -1e-3 * spread else best
+        return Limit(math.nan if best.value - at_top < -1e-3 * spread else sign * best.value, best.parameters)
 
-    def _along(self, lever: int, target: Target, sign: float, best: Limit) -> tuple[Floats, float, Floats] | None:
+    def _along(self, lever: int, rising: Target, drop: float, best: Limit) -> tuple[Floats, Floats] | None:
         """A start with this one standard deviation raised as far as it can go, if that promises another branch."""
-        x, at_top = self.top.x.copy(), sign * target(self.top.x)[0]
+        x, at_top = self.top.x.copy(), rising(self.top.x)[0]
         size, x[lever] = abs(x[lever]), abs(x[lever]) + 0.1
-        if not sign * target(x)[0] > at_top + 1e-9:
+        if not rising(x)[0] > at_top + 1e-9:
             return None
         size = 2.5 * size + 2 * self._nudges[lever]
         for _ in range(5):
             x[lever] = size
-            loglik, gradient = self._likelihood(x, 1e-3)[1:3]
-            short_by = self._drop - (self.top.value - loglik)
-            if abs(short_by) < 0.2 or not math.isfinite(loglik):
+            loglik, gradient = self._likelihood(x, 0.01)[1:3]
+            short_by = drop - (self.top.value - loglik)
+            if abs(short_by) < 0.3 or not math.isfinite(loglik):
                 break
             size *= math.exp(min(1.2, max(-1.0, short_by / max(0.5, -gradient[lever] * size))))
-        value, slope = target(x)
         is_known = abs(best.parameters[lever]) > 0.7 * x[lever]
-        if is_known or sign * value - at_top < 0.25 * (sign * best.value - at_top) or not gradient[lever] < 0:
+        if is_known or rising(x)[0] - at_top < 0.25 * (best.value - at_top) or not gradient[lever] < 0:
             return None
         inverse = self._inverse.copy()
         inverse[lever] = inverse[:, lever] = 0.0
-        inverse[lever, lever] = 0.05 * x[lever] ** 2
-        return self._off_boundaries(x), -gradient[lever] / max(sign * slope[lever], 1e-6), inverse
+        inverse[lever, lever] = 0.2 * x[lever] ** 2
+        return self._off_boundaries(x), inverse
 
     def _search(
-        self, target: Target, sign: float, x: Floats, weight: float, inverse: Floats, spread: float, power: int
+        self, rising: Target, drop: float, spread: float, x: Floats, inverse: Floats, known: Limit | None = None
     ) -> Limit:
-        drop = self._drop
-        reached = furthest = -math.inf
-        short: Trial | None = None
-        far: Trial | None = None
-        for _ in range(30):
-            x, inverse, fallen = self._lean(target, sign * weight, x, inverse, power)
-            value = sign * target(x)[0]
-            if not math.isfinite(fallen + value):
-                return Limit(math.nan, x)
-            if abs(fallen - drop) < _CLOSE:
-                return Limit(sign * (value + (drop - fallen) * _wall_slope(fallen / drop, power) / weight), x)
-            here = math.log(weight), math.log(max(fallen, 1e-3) / drop)
-            if fallen < drop and far is None:
-                if np.abs(x - self.top.x).max() > self._far:
-                    return Limit(sign * math.inf, x)
-                if abs(value - reached) < 1e-5 * spread and here[0] > math.log(30 / spread):
-                    return Limit(sign * value, x)
-            previous = short if fallen < drop else far
-            if fallen < drop:
-                short, reached = here, value
-            else:
-                far, furthest = here, value
-            if short and far and abs(short[0] - far[0]) < 1e-3:
-                return Limit(sign * furthest, x)  # the search jumps between two branches: the further is safe
-            weight = math.exp(_next_log_weight(here, previous, short, far, power))
-            x = self._off_boundaries(x)
-        return Limit(math.nan, x)
+        """It is given up if it comes near a `known` limit."""
+        for _ in range(8):  # a start that lies far too low is drawn back
+            point = self._likelihood(x, 0.01)
+            if self.top.value - point.value < 3 * drop:
+                break
+            x = self.top.x + 0.6 * (x - self.top.x)
+        (value, slope), weight, radius = rising(point.x), math.inf, 1.0
+        unescaped = self._nudges > 0
+        for _ in range(_MOST_STEPS):
+            x, short_by = point.x, drop - (self.top.value - point.value)
+            if not math.isfinite(short_by + value):
+                break
+            back, out = inverse @ point.gradient, inverse @ slope
+            wanted = math.sqrt(max(2 * short_by + point.gradient @ back, 0.0) / (slope @ out + 1e-300))
+            weight = min(max(wanted, 0.2 * weight if weight < math.inf else 0.01 / spread), 5 * weight, 1e5 / spread)
+            step, pull = back + weight * out, point.gradient + weight * slope
+            gain = float(step @ pull)
+            on_saddle = (
+                unescaped & (np.abs(x) < 2 * self._nudges) & (pull * x * self._inverse.diagonal() > 0.02 * x * x)
+            )
+            if gain < _GAIN_AT_LIMIT and on_saddle.any():
+                step, unescaped = step + np.copysign(self._nudges, x) * on_saddle, unescaped & ~on_saddle
+            elif gain < _GAIN_AT_LIMIT and (abs(short_by) < _CLOSE or (short_by > 0 and weight * spread > 9e4)):
+                return Limit(value + (short_by * (short_by < _CLOSE) + gain / 2) / weight, x)
+            if short_by > 0 and np.abs(x - self.top.x).max() > self._far:
+                return Limit(math.inf, x)
+            if known and value < known.value and self._are_near(x + step, known.parameters):
+                return known
+            longest = float(np.abs(step * self._reach).max())
+            length = min(1.0, radius / max(longest, 1e-300))
+            for _ in range(8):
+                trial, (new_value, new_slope) = (
+                    self._likelihood(x + length * step, min(0.01, gain)),
+                    rising(x + length * step),
+                )
+                beyond = [max(self.top.value - each.value - drop, 0.0) for each in (point, trial)]
+                risen = weight * (new_value - value) + trial.value - point.value
+                if risen - (beyond[1] ** 2 - beyond[0] ** 2) / drop > -1e-3 - 0.02 * length * gain:
+                    break
+                length, radius = length / 3, length * longest / 3
+            else:  # the integral's own roughness hides any further gain
+                return Limit(value + short_by / weight if abs(short_by) < 0.2 * drop else math.nan, x)
+            radius = max(radius, 2 * length * longest)
+            inverse = _updated(inverse, length * step, pull - trial.gradient - weight * new_slope, length * pull)
+            point, value, slope = trial, new_value, new_slope
+        return Limit(math.nan, point.x)
+
+    def _are_near(self, first: Floats, second: Floats) -> bool:
+        apart = np.where(self._nudges > 0, np.abs(first) - np.abs(second), first - second)
+        return bool((apart**2 < 0.1 * self._inverse.diagonal()).all())
 
     def _off_boundaries(self, x: Floats) -> Floats:
         """Zero is stationary for these parameters, so a search that starts there could never leave."""
         return np.where(np.abs(x) < self._nudges, np.copysign(self._nudges, x), x)
 
-    def _lean(
-        self, target: Target, weight: float, x: Floats, inverse: Floats, power: int
-    ) -> tuple[Floats, Floats, float]:
-        falls: dict[bytes, float] = {}
 
-        def objective(x: Floats, tolerance: float) -> Point:
-            loglik, gradient = self._likelihood(x, tolerance)[1:3]
-            if not math.isfinite(loglik):
-                return Point(x, loglik, gradient)
-            value, slope = target(x)
-            fallen = falls[x.tobytes()] = self.top.value - loglik
-            share = min(max(fallen, 0.0) / self._drop, 1e6)
-            wall = 0.1 * fallen + 0.9 * self._drop * share**power / power
-            return Point(x, weight * value - wall, weight * slope + _wall_slope(share, power) * gradient)
-
-        point = objective(x, 1e-4)
-        for _ in range(6):  # a first step that lands far up the wall is drawn back
-            if falls.get(point.x.tobytes(), math.inf) < 2 * self._drop:
-                break
-            x = self.top.x + 0.6 * (point.x - self.top.x)
-            point = objective(x, 1e-4)
-        point, inverse, _ = climb(objective, point, inverse, self._reach, _GAIN, most_steps=60)
-        return point.x, inverse, falls.get(point.x.tobytes(), math.nan)
-
-
-def _wall_slope(share: float, power: int) -> float:
-    return 0.1 + 0.9 * max(share, 0.0) ** (power - 1)
-
-
-def _next_log_weight(here: Trial, previous: Trial | None, short: Trial | None, far: Trial | None, power: int) -> float:
-    if short and far:
-        share = short[1] / (short[1] - far[1])
-        edge = 0.2 if previous and abs(here[1]) > 0.5 * abs(previous[1]) else 0.01
-        return short[0] + min(1 - edge, max(edge, share)) * (far[0] - short[0])
-    # Without a previous trial, the rate is that of a quadratic likelihood.
-    rate = (here[1] - previous[1]) / (here[0] - previous[0]) if previous else 1 / (0.9 * power - 0.4)
-    return here[0] + min(3.0, max(-3.0, -here[1] / min(1.0, max(rate, 0.02))))
+def _updated(inverse: Floats, step: Floats, change: Floats, foreseen: Floats) -> Floats:
+    """By BFGS, damped towards the `foreseen` fall in the gradient where the objective bends upwards (Powell 1978)."""
+    bend, expected = float(step @ change), float(step @ foreseen)
+    if bend < 0.2 * expected:
+        share = 0.8 * expected / (expected - bend)
+        change, bend = share * change + (1 - share) * foreseen, 0.2 * expected
+    return by_bfgs(inverse, step, change, bend) if bend > 1e-14 else inverse

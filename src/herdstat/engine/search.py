@@ -20,8 +20,7 @@ NO_EXTRA_ZEROS = -40.0  # the zero predictor that stands for minus infinity
 _WORTHWHILE = 1e-4
 _FAR_BELOW, _BELOW = 30.0, 1.0
 _TRUSTED_SD = 4.0
-_SPARSE = 0.15  # the sampling variance of a typical group's own effect, from which Laplace may be biased
-_BIAS, _BIAS_IN_ERRORS = 0.025, 0.1
+_BIAS, _LEAST_BIAS = 0.03, 0.015  # in an SD: as a share of it, and on the predictor's scale
 
 
 class Search:
@@ -195,11 +194,10 @@ def _corrected(laplace: Solution) -> Solution:
     if laplace.converged:
         found = laplace.evaluated()
         assert isinstance(found, Laplace)
-        if not found.sampling_variance() > _SPARSE:
+        if not found.may_be_biased():
             return laplace
-        point = Propagation(problem)(laplace.parameters, 0.3)
-        step, errors = np.abs(laplace.covariance @ point.gradient), np.sqrt(np.abs(laplace.covariance.diagonal()))
-        is_biased = (step > _BIAS * np.abs(point.x)) & (step > _BIAS_IN_ERRORS * errors)
+        point = Propagation(problem)(laplace.parameters, 0.03)
+        is_biased = np.abs(laplace.covariance @ point.gradient) > np.maximum(_BIAS * np.abs(point.x), _LEAST_BIAS)
         if math.isfinite(point.value) and not is_biased[roots].any():
             return laplace
     corrected = _continued(laplace, method, 0.0)

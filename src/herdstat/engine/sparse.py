@@ -7,6 +7,7 @@ Effects are numbered with the largest factor first, and level by level.
 Everything is a list of operations on runs of numbers, so that three small kernels serve all models.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -158,6 +159,13 @@ class Structure:
         mixes += [(runs[c, -1][0], *runs[k, -1], a, len(self.cells), 2) for a, (k, c) in enumerate(self.cells)]
         self.border_steps, self.mixes, self.places = _table(steps), _table(mixes), np.concatenate(pieces)
         self.border_runs = [runs[k, -1][0] for k in range(len(slots))]
+
+    @cached_property
+    def effects_by_cell(self) -> tuple[Ints, Ints, Ints]:
+        """The effects of both slots of all `cells`, end to end, and where each cell's start."""
+        every = np.arange(self.n_effects)
+        given, multiplied = ([every[self.slots[cell[end]].effects] for cell in self.cells] for end in (0, 1))
+        return np.concatenate(given), np.concatenate(multiplied), np.cumsum([0, *map(len, given[:-1])])
 
     def corner(self, values: Floats) -> Floats:
         """The border's own square in a matrix on the pattern, as a view. Only its upper triangle is in use."""
