@@ -4,6 +4,7 @@ integrated.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -48,7 +49,10 @@ class Likelihood:
         self.parameters = np.zeros(self.layout.size)
         self.natural = dict(problem.family.known)
         """By variable, the values that are the same in all rows."""
-        self._free_terms = _FreeTerms(problem)
+
+    @cached_property
+    def _free_terms(self) -> "_FreeTerms":
+        return _FreeTerms(self.problem)
 
     def __call__(self, free: Floats, tolerance: float = TIGHT, second: bool = False) -> Point:
         """At the parameters after the implicit ones; −∞ where it cannot be had.

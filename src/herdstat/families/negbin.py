@@ -95,4 +95,4 @@ class NegativeBinomial(Counts):
 
     def sample(self, random: np.random.Generator, predictor: Floats, shape: Shape) -> Floats:
         size, scale = self.gamma(predictor, shape)
-        return poisson_counts(random, scale * random.standard_gamma(size, scale.shape))
+        return poisson_counts(random, size * scale, scale)

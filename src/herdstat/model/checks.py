@@ -5,6 +5,7 @@ parameters are not estimated again, which errs towards no alarm.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
@@ -20,7 +21,7 @@ from herdstat.model.discrepancies import Discrepancies
 from herdstat.model.expectation import expected, mean_of
 from herdstat.model.fitted import Model
 from herdstat.model.rows import fitted_rows
-from herdstat.model.simulation import MOST_DRAWS, ROWS_WORTH_THREADS, Simulator
+from herdstat.model.simulation import MOST_DRAWS, ROWS_WORTH_THREADS, Simulator, batches_of
 from herdstat.results.result import Origin, Result, plain
 from herdstat.runtime.arrays import Floats, evenly_spaced
 from herdstat.runtime.parallel import parallel_map
@@ -136,12 +137,14 @@ def check(described: DescribedRows, origin: Origin, simulations: int | None, see
 
 
 def _simulated(discrepancies: Discrepancies, seed: int, draws: range) -> Floats:
-    outcomes = np.array([discrepancies.simulator.draw(generator(seed, draw)) for draw in draws])
+    outcomes, found = discrepancies.simulator.batch(seed, draws), [np.empty((0, discrepancies.size))]
     try:
         return discrepancies.of(outcomes)
     except FitError:
-        singles = [_simulated(discrepancies, seed, range(draw, draw + 1)) for draw in draws] if len(draws) > 1 else []
-        return np.concatenate([np.empty((0, discrepancies.size)), *singles])
+        for outcome in outcomes:
+            with suppress(FitError):
+                found.append(discrepancies.of(outcome[None]))
+        return np.concatenate(found)
 
 
 class _Trial:
@@ -288,10 +291,10 @@ def quantile_residuals(described: DescribedRows, simulations: int, seed: int, mo
         Simulator(model.family, predictors.shape, predictors.centres, []),
         np.zeros((2, len(outcome))),
     )
-    for _ in range(simulations):
-        simulated = simulator.draw(random)
-        below += simulated < outcome
-        ties += simulated == outcome
+    for batch in batches_of(simulations, len(outcome)):
+        simulated = simulator.draws(random, len(batch))
+        below += (simulated < outcome).sum(axis=0)
+        ties += (simulated == outcome).sum(axis=0)
     residual = (below + (ties + 1) * random.random(len(outcome))) / (simulations + 1)
     fitted = expected(mean_of(model.family, rows), predictors)
     return pd.DataFrame({"fitted": fitted, "residual": residual}, index=sample.variables.index[chosen])

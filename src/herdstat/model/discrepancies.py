@@ -11,7 +11,7 @@ from scipy.special import expit
 from herdstat.data import Factor
 from herdstat.engine.laplace import Laplace
 from herdstat.engine.problem import Autoregression, Problem, Term, entries_of
-from herdstat.engine.quadrature import Quadrature
+from herdstat.engine.quadrature import Quadrature, starts_of_runs
 from herdstat.families.table import DISPERSION, MEAN
 from herdstat.formula.expression import written
 from herdstat.formula.grouping import Grouping
@@ -47,6 +47,10 @@ class Discrepancies:
         }
         herds = [g for g in sample.groupings.values() if 4 * g.n_levels <= sample.n_rows and is_count]
         self._herds = max(herds, key=lambda grouping: grouping.n_levels, default=None)
+        if self._herds:
+            codes = self._herds.codes
+            self._by_herd = slice(None) if (np.diff(codes) >= 0).all() else np.argsort(codes, kind="stable")
+            self._herd_starts = starts_of_runs(codes[self._by_herd])[:-1]
         self._neighbours, self.series_names, term = _neighbours(sample, columns)
         self._spreads = {name: _contrasts(column) for name, column in columns.items()} if varies else {}
         self._curves = _curves(sample, columns)
@@ -80,7 +84,7 @@ class Discrepancies:
             excess, spread = (outcomes == 0) - chance, chance * (1 - chance)
             found["zeros"] = [excess.sum(axis=1) / np.sqrt(spread.sum(axis=1) + 1e-12)]
             if self._herds:
-                sums = [np.array([np.bincount(self._herds.codes, row) for row in each]) for each in (excess, spread)]
+                sums = [np.add.reduceat(each[:, self._by_herd], self._herd_starts, axis=1) for each in (excess, spread)]
                 found["zeros by group"] = [(sums[0] ** 2 / (sums[1] + 0.25)).mean(axis=1)]
         if self._neighbours is not None:
             earlier, later = (tamed.take(rows, axis=1) for rows in self._neighbours)
@@ -98,7 +102,7 @@ class Discrepancies:
         """Their weight, which is how far they lie under the chance of 1 in 1,000 on the log scale, and their number."""
         family = self.simulator.family
         # Tail probabilities are slow, and only rows this far out can have a small one.
-        far = (np.abs(pearson) > 2.5).nonzero()
+        far = ((pearson > (3.2 if family.link == "log" else 2.5)) | (pearson < -2.5)).nonzero()
         values, is_high = outcomes[far], pearson[far] > 0
         edge = (
             np.where(is_high, values - 1 if family.has_zeros else np.nextafter(values, -np.inf), values)

@@ -154,22 +154,19 @@ class Estimates:
 
     def variances(self, jacobian: Floats) -> Floats:
         """Of the quantities whose gradients are its rows."""
-        return np.maximum(np.einsum("ij,ij->i", jacobian @ self.covariance, jacobian), 0.0)
+        return np.maximum(_quadratic(self.covariance, jacobian), 0.0)
 
     def inflations(self, jacobian: Floats) -> Floats:
         """How many times as large those variances are as Wald's."""
-        return np.maximum(
-            self.variances(jacobian) / (np.einsum("ij,ij->i", jacobian @ self.wald, jacobian) + 1e-300), 1.0
-        )
+        return np.maximum(self.variances(jacobian) / (_quadratic(self.wald, jacobian) + 1e-300), 1.0)
 
     def degrees_of_freedom(self, jacobian: Floats) -> Floats:
         """Satterthwaite's, for each quantity."""
         if self.few_groups is None:
             return np.full(len(jacobian), np.inf)
         few, slopes = self.few_groups, jacobian[:, : self.blocks.n_coefficients]
-        variances = np.einsum("ij,ij->i", slopes @ self._wald_of_coefficients, slopes) + 1e-300
-        changes = np.einsum("mij,ij->mi", slopes @ few.components, slopes) / variances
-        found = np.maximum(2 / (np.einsum("mi,mi->i", changes, changes) + 1e-300), 1.0)
+        changes = _quadratic(few.components, slopes) / (_quadratic(self._wald_of_coefficients, slopes) + 1e-300)
+        found = np.maximum(2 / (np.add.reduce(changes * changes) + 1e-300), 1.0)
         return np.minimum(np.where(found > _ENDLESS_DF, np.inf, found), few.most_df)
 
     def joint_degrees_of_freedom(self, jacobian: Floats) -> tuple[float, float]:
@@ -206,6 +203,13 @@ class Estimates:
             return np.zeros(len(jacobian), bool)
         sizes = np.abs(jacobian / self.spreads).max(axis=1)[:, None] * np.abs(directions * self.spreads).max(axis=1)
         return (np.abs(jacobian @ directions.T) > 1e-5 * sizes + np.asarray(errors)[..., None] / 30).any(axis=1)
+
+
+def _quadratic(matrices: Floats, rows: Floats) -> Floats:
+    """rᵀMr for each matrix and each row. Many rows are quickest where they are stored as columns."""
+    products = matrices @ rows.T
+    products *= rows.T
+    return np.add.reduce(products, axis=-2)
 
 
 def root_of(covariance: Floats) -> Floats:

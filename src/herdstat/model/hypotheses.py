@@ -22,7 +22,6 @@ from herdstat.model.simulation import MOST_DRAWS, Simulator, failure_note, in_ba
 from herdstat.results.files import inputs_of
 from herdstat.results.result import Origin, Result, plain
 from herdstat.runtime.arrays import Floats
-from herdstat.runtime.seeds import generator
 
 
 @dataclass(frozen=True)
@@ -307,9 +306,8 @@ def _boundary_parameters(smaller: Sample, larger: Sample) -> int:
 
 
 def _null_statistics(null: Estimation, alternative: Estimation, seed: int, draws: range) -> list[float | None]:
-    simulator, statistics = Simulator.of(null), list[float | None]()
-    for draw in draws:
-        outcome = simulator.draw(generator(seed, draw))
+    statistics = list[float | None]()
+    for outcome in Simulator.of(null).batch(seed, draws):
         small, big = refitted(null, outcome), refitted(alternative, outcome)
         statistics.append(max(0.0, 2 * (big.loglik - small.loglik)) if small and big else None)
     return statistics

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, expit, fdtrc, ndtr, ndtri, stdtr, stdtrit
+from scipy.special import chdtrc, expit, fdtrc, ndtri, stdtrit
 
 from herdstat.errors import require_proportion
 from herdstat.families.family import Values
@@ -16,7 +16,7 @@ from herdstat.model.fitted import EDGE_DROP, Model
 from herdstat.runtime.arrays import Floats
 from herdstat.runtime.seeds import generator
 
-_LARGE_DF = 1e7
+_LARGE_DF, _GRID = 1e7, 1000
 _RETURNED = 3.0  # how far, on the log scale, an infinite quantity must come back at an edge
 _DIRECTIONS, _SLICES = 20_000, 100
 
@@ -73,9 +73,17 @@ def critical_values(df: Floats, level: float) -> Floats:
     """Student's t."""
     require_proportion("level", level)
     if len(df) > 200:  # the quantile is slow, and smooth in 1/df
-        grid = np.linspace(0, 1, 101) ** 2
-        return np.exp(np.interp(1 / df, grid, np.log(critical_values(1 / (grid + 1e-300), level))))
+        at = np.sqrt(np.fmin(1 / df, 1.0)) * (_GRID - 1)
+        places, logs = at.astype(np.intp), _log_critical_values(level)
+        return np.exp(logs[places] + (at - places) * np.diff(logs)[places])
     return np.where(df < _LARGE_DF, stdtrit(np.fmin(df, _LARGE_DF), (1 + level) / 2), ndtri((1 + level) / 2))
+
+
+@lru_cache(maxsize=8)
+def _log_critical_values(level: float) -> Floats:
+    """At even steps of 1/√df, and one beyond 1."""
+    df = np.minimum((np.arange(_GRID + 1) / (_GRID - 1) + 1e-9) ** -2.0, _LARGE_DF)
+    return np.log(stdtrit(df, (1 + level) / 2))
 
 
 def f_tail(statistic: Values, df: float, residual_df: Values) -> Floats:
@@ -89,13 +97,14 @@ def infer(
     level: float = 0.95,
     *,
     together: bool = False,
+    tested: bool = True,
     found: Quantities | None = None,
     known_variance: Values = 0.0,
 ) -> Inferred:
     """By t, which for a model with Wald's intervals is the normal.
 
-    `together` makes the intervals and p-values simultaneous. `found` is the estimand at the estimates, if it is at
-    hand, and `known_variance` is what the errors of known groups' effects add.
+    `together` makes the intervals and p-values simultaneous, and only what is `tested` gets a p-value. `found` is the
+    estimand at the estimates, if it is at hand, and `known_variance` is what the errors of known groups' effects add.
     """
     estimates = model.estimates
     values, jacobian = found or estimand(estimates.vector)
@@ -106,11 +115,8 @@ def infer(
     is_loose = estimates.moves_along(estimates.flat, jacobian, se) & ~is_aliased
     is_usable = ~(is_aliased | is_loose) & np.isfinite(values)
     estimate, se, df = (np.where(is_usable, each, np.nan) for each in (values, se, df))
-    scores = np.abs(estimate) / np.maximum(se, 1e-300)
-    critical, p = (
-        critical_values(df, level),
-        np.where(df < _LARGE_DF, 2 * stdtr(np.fmin(df, _LARGE_DF), -scores), 2 * ndtr(-scores)),
-    )
+    scores, critical = np.abs(estimate) / np.maximum(se, 1e-300), critical_values(df, level)
+    p = f_tail(np.minimum(scores, 1e100) ** 2, 1, df) if tested else scores * np.nan
     if together and (chosen := is_usable & (se > 0)).sum() > 1:
         shape = jacobian[chosen] @ estimates.covariance @ jacobian[chosen].T / np.outer(se[chosen], se[chosen])
         critical[chosen], p[chosen] = _simultaneous(shape, df[chosen], scores[chosen], p[chosen], level)

@@ -16,7 +16,7 @@ from herdstat.model.inference import Link, Quantities, infer
 from herdstat.model.rows import Rows
 from herdstat.runtime.arrays import Floats
 
-_PIECE = 20_000
+_PIECE = 8192
 _FAR_OUTSIDE = 0.5  # of the fitted range's width
 
 
@@ -84,7 +84,7 @@ def _with_limits(model: Model, rows: Rows, measure: Measure, level: float) -> tu
         return link.of(expected(measure, rows.predictors(model, vector)), gradient.T)[0]
 
     with np.errstate(over="ignore", invalid="ignore"):
-        inferred = infer(model, estimand, level, found=found, known_variance=variance * slopes * slopes)
+        inferred = infer(model, estimand, level, tested=False, found=found, known_variance=variance * slopes * slopes)
         is_pinned = np.isinf(inferred.estimate) | (np.abs(found.values) > 12) & np.any(measure.low > -np.inf)
         is_aliased = model.estimates.moves_along(model.estimates.aliases, found.jacobian)
     values = np.where(is_aliased | (np.isnan(inferred.estimate) & ~is_pinned), np.nan, values)

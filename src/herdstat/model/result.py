@@ -27,11 +27,10 @@ from herdstat.model.parameters import Intervals, Row
 from herdstat.model.prediction import predict_rows, prediction_notes
 from herdstat.model.rows import fitted_rows, in_input_order, placed_rows, read_predictors
 from herdstat.model.saving import save_model
-from herdstat.model.simulation import Simulator, bootstrap
+from herdstat.model.simulation import Simulator, batches_of, bootstrap
 from herdstat.results.calls import call_text
 from herdstat.results.files import inputs_of
 from herdstat.results.result import Result, plain
-from herdstat.runtime.seeds import generator
 from herdstat.runtime.threads import keeps_to_jobs
 
 MOST_SIMULATED_VALUES = 500_000_000
@@ -402,8 +401,8 @@ class Fit(Result):
         rows, simulator, draws = fitted_rows(estimation.sample), Simulator.of(estimation), np.empty((n, self.n))
         if not new_groups:
             simulator = replace(simulator, fixed=rows.predictors(model, model.estimates.vector).centres, terms=[])
-        for index in range(n):
-            draws[index] = simulator.draw(generator(seed, index))
+        for batch in batches_of(n, self.n):
+            draws[batch.start : batch.stop] = simulator.batch(seed, batch)
         draws *= rows.multiplier
         names = [f"simulated_{index + 1}" for index in range(n)]
         return pd.DataFrame(draws.T, columns=names, index=estimation.sample.variables.index, copy=False)

@@ -6,7 +6,6 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from scipy.special import expit
 
 from herdstat.engine.search import refit
 from herdstat.errors import FitError, HerdstatError, require_whole
@@ -25,7 +24,7 @@ Answer = TypeVar("Answer")
 MOST_DRAWS = 100_000
 ROWS_WORTH_THREADS = 10_000
 """From here a fit spends its time in kernels, which release the GIL."""
-_LARGEST_BATCH, _ROWS_PER_BATCH = 25, 100_000
+_LARGEST_BATCH, _ROWS_PER_BATCH = 25, 40_000
 
 
 class SimulatedTerm(NamedTuple):
@@ -39,17 +38,17 @@ class SimulatedTerm(NamedTuple):
     decays: Floats | None = None
     """For a series, −log of each level's correlation with the one before."""
 
-    def draw(self, random: np.random.Generator) -> Floats:
-        """(effects, levels)"""
-        effects = random.standard_normal((len(self.root), self.n_levels))
+    def draw(self, random: np.random.Generator, count: int) -> Floats:
+        """(effects, count, levels)"""
+        effects = random.standard_normal((len(self.root), count, self.n_levels))
         if self.decays is not None:
             # x ← ρ·(the x before) + noise, for all levels at once: each round doubles how far back it has looked.
             carried, step = np.exp(-self.decays), 1
             effects *= np.sqrt(1 - carried**2)
             while carried.any():
-                effects[:, step:] += carried[step:] * effects[:, :-step]
+                effects[..., step:] += carried[step:] * effects[..., :-step]
                 carried, step = np.concatenate([np.zeros(step), carried[step:] * carried[:-step]]), 2 * step
-        return self.root @ effects
+        return (self.root @ effects.reshape(len(effects), -1)).reshape(effects.shape)
 
 
 @dataclass(frozen=True)
@@ -78,19 +77,30 @@ class Simulator:
         ]
         return cls(sample.family, shape, fixed, terms)
 
-    def draw(self, random: np.random.Generator) -> Floats:
-        """With new effects for every group."""
-        predictors = self.fixed.copy()
+    def predictors(self, random: np.random.Generator, count: int) -> Floats:
+        """(1 or 2, count, rows), with new effects for every group."""
+        predictors = np.repeat(self.fixed[:, None], count, axis=1)
         for term in self.terms:
-            for predictor, values, effects in zip(term.predictors, term.values, term.draw(random), strict=True):
-                predictors[predictor] += values * effects[term.levels]
-        return self.draw_at(random, predictors)
+            for predictor, values, effects in zip(term.predictors, term.values, term.draw(random, count), strict=True):
+                moves = effects.take(term.levels, axis=1)
+                moves *= values
+                predictors[predictor] += moves
+        return predictors
 
-    def draw_at(self, random: np.random.Generator, predictors: Floats) -> Floats:
-        outcome = self.family.sample(random, predictors[0], self.shape)
-        if self.family.zero_name:
-            outcome *= random.random(len(outcome)) >= expit(predictors[1])
-        return outcome
+    def draws(self, random: np.random.Generator, count: int) -> Floats:
+        """(count, rows)"""
+        centre, *zero = self.predictors(random, count)
+        outcomes = self.family.sample(random, centre, self.shape)
+        if zero:
+            outcomes *= random.random(centre.shape) * (1 + np.exp(np.minimum(zero[0], 100.0))) < 1
+        return outcomes
+
+    def draw(self, random: np.random.Generator) -> Floats:
+        return self.draws(random, 1)[0]
+
+    def batch(self, seed: int, draws: range) -> Floats:
+        """The same whichever core draws it."""
+        return self.draws(generator(seed, draws.start), len(draws))
 
 
 class Refit(NamedTuple):
@@ -152,7 +162,7 @@ def in_batches(
 
 def batches_of(draws: int, n_rows: int) -> list[range]:
     """Smaller for large data, so that every core soon has work."""
-    size = max(2, min(_LARGEST_BATCH, _ROWS_PER_BATCH // n_rows))
+    size = max(1, min(_LARGEST_BATCH, _ROWS_PER_BATCH // n_rows))
     return [range(first, min(first + size, draws)) for first in range(0, draws, size)]
 
 
@@ -180,5 +190,4 @@ def failure_note(draws: int, failed: int) -> str:
 
 
 def _refit_batch(estimation: Estimation, seed: int, draws: range) -> list[Refit | None]:
-    simulator = Simulator.of(estimation)
-    return [refitted(estimation, simulator.draw(generator(seed, draw))) for draw in draws]
+    return [refitted(estimation, outcome) for outcome in Simulator.of(estimation).batch(seed, draws)]
