@@ -293,6 +293,8 @@ class RowLikelihood(Likelihood):
 
 def weighted_product(left: Floats, weights: Floats, right: Floats) -> Floats:
     """left · diag(weights) · rightᵀ, a block of rows at a time so that no large copy is made."""
+    if not weights.strides[0]:  # all alike
+        return weights[0] * (left @ right.T)
     if len(weights) <= _BLOCK:
         return (left * weights) @ right.T
     blocks = (slice(begin, begin + _BLOCK) for begin in range(0, len(weights), _BLOCK))

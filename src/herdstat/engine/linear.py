@@ -56,7 +56,15 @@ class WorkingModel:
         if scores is not None:
             passes.append((structure.border_steps[is_last] | [0, 0, 0, 0, 0, -1], x, scores))
         for steps, columns, rows in passes:
-            given = (steps, np.ones(len(steps)), structure.index, structure.z, columns, self.products, rows)
+            given = (
+                steps,
+                np.ones(len(steps)),
+                structure.index,
+                structure.z,
+                columns,
+                self.products,
+                np.ascontiguousarray(rows),
+            )
             scatter(*given, 0, rows.shape[1], spare)
         fixed_products(problem, curvatures, self.corner)
 
@@ -168,7 +176,7 @@ class LinearMixed(Likelihood):
         super().__init__(problem)
         x, size = problem.fixed[MEAN], self.layout.n_fixed
         self.integrated, self.implicit = size if reml else 0, 0 if free_fixed else size
-        self._weights = np.ones((1, len(problem.outcome))) if problem.weights is None else problem.weights[None]
+        self._weights = np.broadcast_to(1.0 if problem.weights is None else problem.weights, (1, len(problem.outcome)))
         self.n_rows = len(problem.outcome) if problem.weights is None else float(problem.weights.sum())
         scores = problem.outcome if problem.weights is None else problem.outcome * problem.weights
         self.model = WorkingModel(problem, self._weights, scores[None])

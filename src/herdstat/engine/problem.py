@@ -162,6 +162,8 @@ class Problem:
     @cached_property
     def reach(self) -> Floats:
         """How far a unit of each parameter can move a predictor."""
+        if self.family.linear and DISPERSION not in self.fixed:  # no step is too long for a parabola
+            return np.ones(self.layout.size)
         fixed = [np.maximum(columns.max(axis=1), -columns.min(axis=1)) for columns in self.fixed.values()]
         return np.concatenate([*fixed, np.ones(self.layout.size - self.layout.n_fixed)])
 

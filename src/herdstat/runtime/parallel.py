@@ -10,10 +10,8 @@ from contextvars import ContextVar
 from time import monotonic
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
-
 from herdstat.errors import HerdstatError
-from herdstat.runtime.threads import core_count, require_jobs, within_jobs
+from herdstat.runtime.threads import core_count, libraries_on_one_thread, require_jobs, within_jobs
 
 __all__ = ["parallel_map", "require_jobs", "scheduler_at"]
 
@@ -52,7 +50,7 @@ def parallel_map(
     client = None if jobs == 1 else _active_client()
     answers = _on_dask(client, task, queue) if client else _on_this_machine(task, queue, jobs, threads)
     # BLAS adds in another order on another number of threads, and workers have one each.
-    with threadpool_limits(1), within_jobs(jobs), closing(answers):
+    with libraries_on_one_thread(), within_jobs(jobs), closing(answers):
         return _collect(answers, len(queue), label)
 
 
@@ -184,7 +182,7 @@ def _wait_for(future: Any, client: Any) -> None:
 
 
 def _run_batch(task: Callable[[Any], Answer], batch: bytes) -> list[Answer]:
-    with threadpool_limits(1):
+    with libraries_on_one_thread():
         return [_run_alone(task, item) for item in pickle.loads(batch)]
 
 

@@ -1,11 +1,12 @@
 """How many cores any work may use, and passes over the rows that give the same numbers on any number of them."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from functools import cache, wraps
+from functools import cache, lru_cache, wraps
 from itertools import pairwise
 from typing import Any, TypeVar, cast
 
@@ -36,9 +37,20 @@ def sharing_cores(n_rows: int, level_counts: Iterable[int]) -> AbstractContextMa
     """Hold BLAS to one thread beside ours, as its idle ones spin. Two large crossed factors need it, and keep it."""
     if n_rows < 2 * _ROWS_PER_SHARD or sum(count >= _DENSE_LEVELS for count in level_counts) > 1:
         return nullcontext()
-    from threadpoolctl import threadpool_limits
+    return libraries_on_one_thread("blas")
 
-    return threadpool_limits(1, "blas")
+
+def libraries_on_one_thread(kind: str | None = None) -> AbstractContextManager[object]:
+    """BLAS and OpenMP, or only those of one `kind`."""
+    return _libraries(len(sys.modules)).limit(limits=1, user_api=kind)
+
+
+@lru_cache(maxsize=1)
+def _libraries(n_modules: int) -> Any:
+    """Finding them takes a millisecond, so it is done again only after an import, which may have brought another."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def require_jobs(jobs: object) -> None:
