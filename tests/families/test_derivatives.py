@@ -130,3 +130,19 @@ def test_derivatives_match_finite_differences(name, phi, on_log_scale):
         ]
         for row, lower in pairs:
             assert found[row] == pytest.approx(slope[lower], rel=2e-5, abs=2e-6), (variable, row)
+
+
+@pytest.mark.parametrize("mean", [14.0, 46.3, 400.0, 3000.0])
+@pytest.mark.parametrize("nu", [1e-9, 0.003, 0.05, 0.4, 1.0, 5.0])
+def test_wide_compois_densities_match_the_whole_sum(mean, nu):
+    counts = np.arange(200_000)
+    factorials = nu * special.gammaln(counts + 1)
+
+    def log_chances(log_rate):
+        return special.log_softmax(counts * log_rate - factorials)
+
+    log_rate = optimize.brentq(lambda t: np.exp(log_chances(t)) @ counts - mean, -1, 9 * nu, xtol=1e-15)
+    table, outcomes = rows.new_table(), [0, 3, int(mean), int(2 * mean)]
+    table[rows.OUTCOME, :4], table[rows.VARIABLE + MEAN], table[rows.VARIABLE + DISPERSION] = outcomes, np.log(mean), 1 / nu
+    FAMILIES["compois"].kernels[0](table.ravel(), 4)
+    assert table[rows.VALUE, :4] == pytest.approx(log_chances(log_rate)[outcomes], rel=1e-7)

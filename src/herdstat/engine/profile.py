@@ -198,14 +198,15 @@ class Profile:
             if self.top.value - point.value < 3 * drop:
                 break
             x = self.top.x + 0.6 * (x - self.top.x)
-        (value, slope), weight, radius = rising(point.x), math.inf, 1.0
+        value, slope = rising(point.x)
+        weight, radius = math.inf, 1.0
         unescaped = self._nudges > 0
         for _ in range(_MOST_STEPS):
             x, short_by = point.x, drop - (self.top.value - point.value)
             if not math.isfinite(short_by + value):
                 break
             back, out = inverse @ point.gradient, inverse @ slope
-            wanted = math.sqrt(max(2 * short_by + point.gradient @ back, 0.0) / (slope @ out + 1e-300))
+            wanted = math.sqrt(max(2 * short_by + float(point.gradient @ back), 0.0) / (slope @ out + 1e-300))
             weight = min(max(wanted, 0.2 * weight if weight < math.inf else 0.01 / spread), 5 * weight, 1e5 / spread)
             step, pull = back + weight * out, point.gradient + weight * slope
             gain = float(step @ pull)

@@ -128,7 +128,7 @@ class Search:
             away = (
                 np.where(problem.layout.may_vanish[own], np.copysign(x, best.parameters[own]), x) - best.parameters[own]
             )
-            return best.converged and precision is not None and away @ precision @ away < 2.0
+            return best.converged and precision is not None and float(away @ precision @ away) < 2.0
 
         point, inverse, _ = ascend(
             likelihood, *start(likelihood, first_guess(problem, levels)), 3e-3, 40, returns_to_best

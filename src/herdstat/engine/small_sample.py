@@ -184,12 +184,12 @@ class _Sensitivity:
         through_rows = [] if is_linear else [at for at in self.others if at not in layout.correlations.values()]
         slopes = dict(zip(through_rows, likelihood.curvature_slopes(through_rows) if through_rows else (), strict=True))
         for at in self.others:
-            step, shifted = _STEP * min(1.0, errors[at] ** 0.5), directions.centre.copy()
-            shifted[at] += step
+            length, shifted = _STEP * min(1.0, errors[at] ** 0.5), directions.centre.copy()
+            shifted[at] += length
             changed = (
-                working_model(likelihood, curvatures + step * slopes[at]).restricted if at in slopes else restricted
+                working_model(likelihood, curvatures + length * slopes[at]).restricted if at in slopes else restricted
             )
-            changes.append((changed(shifted)[0] - base) / step)
+            changes.append((changed(shifted)[0] - base) / length)
 
         variances, axes = Spectrum.of(base)
         sds = np.sqrt(np.maximum(variances, 1e-300))

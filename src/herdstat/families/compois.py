@@ -22,33 +22,38 @@ from herdstat.runtime.jit import inlined, lean_kernel
 _LOG_FACTORIALS = gammaln(np.arange(1.0, 1025.0))
 _NEGLIGIBLE = 1e-15
 _MOST_TERMS = 4000
-_LEAST_NU, _MOST_NU = 1e-3, 300.0
+_LEAST_NU, _MOST_NU = 1e-12, 300.0
 
 
 @inlined
 def _log_factorial(j: float) -> float:
-    return _LOG_FACTORIALS[int(j)] if j < len(_LOG_FACTORIALS) else log_gamma(j + 1.0)[0]
+    return _LOG_FACTORIALS[int(j)] if j < len(_LOG_FACTORIALS) and j == int(j) else log_gamma(j + 1.0)[0]
 
 
 @lean_kernel
-def _moments(centre: float, tau: float, nu: float, stride: float) -> tuple[float, ...]:
-    """log Σ weights, the means of d, d², d³, d⁴, e, ed, ed², ed³, e² and e²d, and the least count that matters."""
-    at_centre, tangent = _log_factorial(centre), log(centre + 0.5)
+def _moments(centre: float, tau: float, nu: float, stride: float, growth: float) -> tuple[float, ...]:
+    """log Σ weights, the means of d, d², d³, d⁴, e, ed, ed², ed³, e² and e²d, and the least count that matters.
+
+    A smooth sum is an integral, so a wide one takes only every `stride`th count, outwards from the centre. If it also
+    reaches zero, the steps start there at one, and their excess over that grows by the factor `growth` each time.
+    """
+    at_centre, tangent, rate = _log_factorial(centre), log(centre + 0.5), log(growth)
     total = d1 = d2 = d3 = d4 = e0 = e1 = e2 = e3 = ee = eed = 0.0
-    d, step, least = 0.0, stride, centre
+    count, step, least, excess = 0.0 if rate else centre, stride, centre, 1e-9 if rate else 0.0
     for _ in range(_MOST_TERMS):
-        e = _log_factorial(centre + d) - at_centre - d * tangent
-        w = exp(tau * d - nu * e)
+        d = count + excess - centre
+        e = _log_factorial(count + excess) - at_centre - d * tangent
+        w = exp(tau * d - nu * e) * (1.0 + rate * excess)
         wd, we = w * d, w * e
         total, d1, d2, d3, d4 = total + w, d1 + wd, d2 + wd * d, d3 + wd * d * d, d4 + wd * d * d * d
         e0, e1, e2, e3 = e0 + we, e1 + we * d, e2 + we * d * d, e3 + we * d * d * d
-        ee, eed, least = ee + we * e, eed + we * e * d, min(least, centre + d)
-        if not w * d * d >= _NEGLIGIBLE * d2 and step < 0.0:
-            break
-        if not w * d * d >= _NEGLIGIBLE * d2:
-            d, step = 0.0, -stride
-        d += step
-        if centre + d < 0.0:
+        ee, eed, least = ee + we * e, eed + we * e * d, min(least, count)
+        if d * step > 0.5 and not w * d * d >= _NEGLIGIBLE * d2:
+            if step < 0.0 or rate:
+                break
+            count, step = centre, -stride
+        count, excess = count + step, excess * growth
+        if count < 0.0:
             break
     s = 1.0 / total
     return log(total * stride), d1 * s, d2 * s, d3 * s, d4 * s, e0 * s, e1 * s, e2 * s, e3 * s, ee * s, eed * s, least
@@ -57,12 +62,13 @@ def _moments(centre: float, tau: float, nu: float, stride: float) -> tuple[float
 @lean_kernel
 def _solved(mean: float, nu: float) -> tuple[float, float, tuple[float, ...]]:
     """c, τ and the moments. Newton's method finds τ, within a bracket, since for large ν the mean rises in steps."""
-    centre, spread = np.rint(mean), math.sqrt(mean / nu)
-    stride = max(1.0, np.floor(0.5 * spread)) if mean > 10.0 * spread else max(1.0, np.floor(mean / 50.0))
+    centre, spread = np.rint(mean), min(math.sqrt(mean / nu), mean + 1.0)
+    stride = max(1.0, np.floor(0.5 * spread)) if mean > 10.0 * spread else 1.0
+    growth = exp(1.0 / (3.0 + 1.6 * mean / spread)) if 10.0 * spread >= mean and spread > 12.0 else 1.0
     near = mean + 0.5 - 0.5 / nu
     log_rate = nu * log(near) if near > 1.0 else log(mean / (1.0 + mean * (1.0 - nu) if nu < 1.0 else 1.0))
     tau, low, high = log_rate - nu * log(centre + 0.5), -math.inf, math.inf
-    moments = _moments(centre, tau, nu, stride)
+    moments = _moments(centre, tau, nu, stride, growth)
     for _ in range(100):
         reached, variance = centre + moments[1], moments[2] - moments[1] * moments[1]
         short = mean - centre - moments[1]
@@ -72,7 +78,7 @@ def _solved(mean: float, nu: float) -> tuple[float, float, tuple[float, ...]]:
         step = (log(mean / reached) * reached if abs(short) > 0.01 * mean else short) / variance
         tau += max(-1.0 - 0.25 * nu, min(1.0 + 0.25 * nu, step))
         tau = tau if low < tau < high else 0.5 * (low + high)
-        moments = _moments(centre, tau, nu, stride)
+        moments = _moments(centre, tau, nu, stride, growth)
     return centre, tau, moments
 
 
