@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 R_PACKAGES = ["r-base", "r-glmmtmb", "r-lme4", "r-pscl", "r-mass", "r-mclust", "r-rstanarm", "r-dharma", "r-jsonlite"]
-R_PACKAGES += ["r-ordinal", "r-nlme", "r-emmeans", "r-marginaleffects"]
+R_PACKAGES += ["r-ordinal", "r-nlme", "r-emmeans", "r-marginaleffects", "r-survey"]
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "HERDSTAT_THREADS"], "1")
 
 

@@ -5,12 +5,13 @@ uv run python benchmarks/surveys_accuracy.py [fecrt] [prevalence] [means] [power
 
 import sys
 from itertools import product
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit
-from scipy.stats import norm, t
+from scipy.stats import nct, norm, t
 from timing import markdown
 
 import herdstat as hs
@@ -156,6 +157,53 @@ def means():
             f"{covered(table, truth, 'intensity_'):.1f}",
         ]
     print(markdown(pd.DataFrame.from_dict(rows, "index", columns=["Mean", "Intensity"]), "Herds | Herd SD"))
+
+
+TRIALS = {  # the truth, and an effect
+    "Gaussian": ({"family": "gaussian", "herd_sd": 0.1**0.5, "dispersion": 0.9**0.5, "mean": 1}, 1.5),
+    "Binomial": ({"family": "binomial", "mean": 0.3, "herd_sd": 0.7}, 0.5),
+    "Binomial, rare": ({"family": "binomial", "mean": 0.05, "herd_sd": 0.7}, 0.3),
+    "Negative binomial": ({"family": "negbin", "mean": 20, "herd_sd": 0.7, "dispersion": 0.5}, 0.5),
+    "Negative binomial, alike herds": ({"family": "negbin", "mean": 2, "herd_sd": 0.1, "dispersion": 1}, 0.7),
+    "Gamma": ({"family": "gamma", "mean": 20, "herd_sd": 0.3, "dispersion": 2}, 0.7),
+    "Zero-inflated": (
+        {"family": "zinb", "mean": 10, "herd_sd": 0.5, "dispersion": 1, "zero": 0.4, "zero_sd": 0.5},
+        0.5,
+    ),
+    "Hurdle": (
+        {"family": "hurdle-negbin", "mean": 10, "herd_sd": 0.5, "dispersion": 1, "zero": 0.4, "zero_sd": 0.5},
+        0.5,
+    ),
+}
+DESIGNS = {
+    "8 herds": {"herds": 8, "animals": 25},
+    "20 herds": {"herds": 20, "animals": 25},
+    "20 uneven herds": {"herds": 20, "animals": 25, "size_cv": 0.7},
+    "Within 8 herds": {"herds": 8, "animals": 25, "randomise": "animals"},
+}
+
+
+def power():
+    """The share that is significant with no effect, and what is lost by not fitting every trial."""
+    from herdstat.sizing import simulation
+
+    herds = np.array([16, 20, 22])
+    shift, critical = 0.5 / np.sqrt((0.1 + 0.9 / 20) * 4 / herds), t.ppf(0.975, herds - 2)
+    found = hs.power(**TRIALS["Gaussian"][0], difference=0.5, herds=herds, animals=20, replicates=100_000).table
+    print(found[["herds", "power", "se"]].assign(exact=nct.sf(critical, herds - 2, shift)))
+    rows, gaps = {}, []
+    for name, (truth, ratio) in TRIALS.items():
+        sizes = [hs.power(**truth, **design, ratio=1, replicates=2000).table["power"][0] for design in DESIGNS.values()]
+        rows[name] = [f"{100 * size:.1f}" for size in sizes]
+        for design in DESIGNS.values():
+            screened = hs.power(**truth, **design, ratio=ratio).table.iloc[0]
+            if screened["fitted"] < 1000:
+                with mock.patch.object(simulation, "_FITTED_FIRST", 1000):
+                    gaps.append(
+                        round(1000 * (screened["power"] - hs.power(**truth, **design, ratio=ratio).table["power"][0]))
+                    )
+    print(markdown(pd.DataFrame.from_dict(rows, "index", columns=list(DESIGNS)), "Outcome"))
+    print(f"Of {len(gaps)} designs in which not every trial was fitted, fitting all changed the count by: {gaps}")
 
 
 if __name__ == "__main__":

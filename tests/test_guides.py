@@ -73,7 +73,20 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     "name",
-    ["compare", "fit", "means", "predict", "icc", "icc_study", "plan", "cluster", "prevalence", "fecrt", "example"],
+    [
+        "compare",
+        "fit",
+        "means",
+        "predict",
+        "icc",
+        "icc_study",
+        "plan",
+        "cluster",
+        "prevalence",
+        "fecrt",
+        "power",
+        "example",
+    ],
 )
 def test_the_example_in_a_commands_help(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

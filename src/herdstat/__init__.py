@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from herdstat.results.saved import load as load
     from herdstat.risk.fitting import fit_risk as fit_risk
     from herdstat.risk.form import risk_form as risk_form
+    from herdstat.sizing.power import Power as Power
+    from herdstat.sizing.power import power as power
     from herdstat.survey.prevalence import Prevalence as Prevalence
     from herdstat.survey.prevalence import prevalence as prevalence
     from herdstat.trajectories.cluster import cluster as cluster
@@ -43,6 +45,7 @@ _HOMES = {
     "cluster": "trajectories.cluster",
     "prevalence": "survey.prevalence",
     "fecrt": "reduction.fecrt",
+    "power": "sizing.power",
     "example": "examples",
     "load": "results.saved",
     "Fit": "model.result",
@@ -54,6 +57,7 @@ _HOMES = {
     "Plan": "agreement.plan",
     "Study": "agreement.study",
     "Prevalence": "survey.prevalence",
+    "Power": "sizing.power",
     "Reduction": "reduction.fecrt",
 }
 

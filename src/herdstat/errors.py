@@ -52,6 +52,12 @@ def require_whole(option: str, value: object, lowest: int, highest: int) -> None
         raise HerdstatError(f"{option} must be a whole number from {lowest:,} to {highest:,}, not {value!r}.")
 
 
+def require_number(option: str, value: object, lowest: float, highest: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not lowest <= float(value) <= highest:
+        raise HerdstatError(f"{option} must be a number from {lowest:g} to {highest:g}, not {value!r}.")
+    return float(value)
+
+
 def require_flag(option: str, value: object) -> None:
     if value not in (True, False):
         raise HerdstatError(f"{option} must be True or False, not {value!r}.")

@@ -143,6 +143,10 @@ def test_wide_compois_densities_match_the_whole_sum(mean, nu):
 
     log_rate = optimize.brentq(lambda t: np.exp(log_chances(t)) @ counts - mean, -1, 9 * nu, xtol=1e-15)
     table, outcomes = rows.new_table(), [0, 3, int(mean), int(2 * mean)]
-    table[rows.OUTCOME, :4], table[rows.VARIABLE + MEAN], table[rows.VARIABLE + DISPERSION] = outcomes, np.log(mean), 1 / nu
+    table[rows.OUTCOME, :4], table[rows.VARIABLE + MEAN], table[rows.VARIABLE + DISPERSION] = (
+        outcomes,
+        np.log(mean),
+        1 / nu,
+    )
     FAMILIES["compois"].kernels[0](table.ravel(), 4)
     assert table[rows.VALUE, :4] == pytest.approx(log_chances(log_rate)[outcomes], rel=1e-7)

@@ -27,6 +27,9 @@ WORK = {
     "validation": lambda jobs: hs.fit_risk("ketosis ~ bhba + (1|herd)", hs.example("ketosis")).validate(
         folds=5, resamples=50, jobs=jobs
     ),
+    "power": lambda jobs: hs.power(
+        mean=20, ratio=0.5, herd_sd=0.7, dispersion=0.5, herds=[10, 20], animals=25, jobs=jobs
+    ),
     "clusters": lambda jobs: hs.cluster(
         hs.example("antibodies"), "herd", "year", "pp", covariance="EEA", resamples=10, jobs=jobs
     ),

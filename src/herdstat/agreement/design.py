@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import pandas as pd
 from herdstat.agreement.moments import Rater, Source, Truth
 from herdstat.agreement.pairing import quoted_group
 from herdstat.data import Data, read_table
-from herdstat.errors import HerdstatError, did_you_mean, require_choice, require_whole
+from herdstat.errors import HerdstatError, did_you_mean, require_choice, require_number, require_whole
 from herdstat.families.catalogue import FAMILIES, family_named
 from herdstat.families.family import Shape
 from herdstat.formula.grouping import group_by
@@ -124,7 +123,7 @@ def stated_truth(
     sources = []
     for term, variance in variances.items():
         columns = with_ancestors(term, parents)
-        spread = (_within(f"The variance of '{term}'", variance, 0, 1e12), 0.0, 0.0)
+        spread = (require_number(f"The variance of '{term}'", variance, 0, 1e12), 0.0, 0.0)
         sources.append(Source(columns, frozenset(columns), spread))
     known = family_named(family)
     if known.dispersion is None and dispersion is not None:
@@ -132,10 +131,14 @@ def stated_truth(
     if known.dispersion and dispersion is None:
         raise HerdstatError(f"Give dispersion: the {known.title} family's {known.dispersion.name}.")
     natural = (
-        _within("dispersion", dispersion, 1e-6, np.inf) ** (1 / known.dispersion.power) if known.dispersion else 0.0
+        require_number("dispersion", dispersion, 1e-6, np.inf) ** (1 / known.dispersion.power)
+        if known.dispersion
+        else 0.0
     )
     bound = np.inf if known.linear else 25
-    return Truth(known, [Rater([_within("intercept", intercept, -bound, bound)], Shape(natural))], tuple(sources))
+    return Truth(
+        known, [Rater([require_number("intercept", intercept, -bound, bound)], Shape(natural))], tuple(sources)
+    )
 
 
 def nesting(terms: Collection[str]) -> dict[str, str]:
@@ -152,9 +155,3 @@ def with_ancestors(term: str, parents: Mapping[str, str]) -> tuple[str, ...]:
             line.insert(0, parents[line[0]])
         columns += line
     return tuple(dict.fromkeys(columns))
-
-
-def _within(what: str, value: object, lowest: float, highest: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not lowest <= float(value) <= highest:
-        raise HerdstatError(f"{what} must be a number from {lowest:g} to {highest:g}, not {value!r}.")
-    return float(value)

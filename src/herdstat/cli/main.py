@@ -30,6 +30,7 @@ _COMMANDS = {
     "cluster": ("cluster:command", "Group herds by their course over time."),
     "prevalence": ("prevalence:command", "Estimate how common an infection is."),
     "fecrt": ("fecrt:command", "Test whether a wormer still works, from egg counts."),
+    "power": ("power:command", "Find how many herds a trial or survey needs."),
     "example": ("example:command", "Write simulated data to try the commands on."),
 }
 _HELP = """Statistics for animals in pens, herds and villages.

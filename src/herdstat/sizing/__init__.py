@@ -1,0 +1,1 @@
+"""How many herds? The power of a trial, and the precision of a survey."""
