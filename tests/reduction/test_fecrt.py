@@ -172,6 +172,12 @@ def test_an_animal_with_one_count_is_left_out_and_counted():
     assert result.table["left_out"].tolist() == [1] and "1 animal was left out" in str(result)
 
 
+def test_controls_without_eggs_are_named_by_a_row_of_theirs():
+    frame = pd.DataFrame({"epg": [50, 0, 0, 0], "arm": list("ttcc")})
+    with pytest.raises(hs.DataError, match="row 2: no eggs were found in the controls"):
+        hs.fecrt(frame, value="epg", group="arm", control="c", multiplier=50, host="goat")
+
+
 def test_one_farm_without_eggs_does_not_stop_the_others(tmp_path):
     result = hs.fecrt(pd.concat([FLOCK.assign(farm="x"), FLOCK.assign(farm="y", pre=0)]), by="farm", **WIDE)
     assert result.table["verdict"].tolist() == ["resistant", "inconclusive"] and np.isnan(result.table["lower"][1])

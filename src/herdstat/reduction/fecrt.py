@@ -155,7 +155,7 @@ def fecrt(
     if not has_eggs.any():
         raise table.error(
             layout.counts[0][0],
-            tests.rows[0],
+            tests.first_before,
             f"no eggs were found {'in the controls' if group else 'before treatment'}, here or in any other row, so "
             "there is nothing to reduce. Test animals that shed eggs, or check that the two sides are not swapped.",
         )

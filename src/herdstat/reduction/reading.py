@@ -59,6 +59,8 @@ class Tests:
     """By column, the label of each test."""
     rows: Ints
     """The first row of each test."""
+    first_before: int
+    """The first row with a count before treatment, or of a control."""
     before: Counts
     after: Counts
     animals: tuple[np.ndarray, np.ndarray]
@@ -126,7 +128,8 @@ def read_tests(table: Table, layout: Layout, by: tuple[str, ...], of_treated: tu
         Counts(*(side[name].to_numpy() for name in ("test", "eggs", "multiplier"))) for side in (before, after)
     )
     left_out = np.bincount(gaps["test"], minlength=len(rows))
-    return Tests(labels, rows, first, second, (names[before["animal"]], names[after["animal"]]), left_out, notes)
+    animals = names[before["animal"]], names[after["animal"]]
+    return Tests(labels, rows, int(before["row"].min()), first, second, animals, left_out, notes)
 
 
 def name_of(labels: dict[str, list[str]], test: int) -> str:
