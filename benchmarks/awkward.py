@@ -1,4 +1,4 @@
-"""Fit every count family to simulated data with awkward truths, and count what goes wrong.
+"""Fit every family to simulated data with awkward truths, and count what goes wrong.
 
 uv run python benchmarks/awkward.py [DATA_SETS] [FIRST_SEED]
 """
@@ -9,6 +9,7 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
+from studies import TRIALS, outcomes
 
 import herdstat as hs
 
@@ -20,6 +21,10 @@ CONTAINS = {
     "zinb": ["negbin", "zip"],
     "hurdle-poisson": [],
     "hurdle-negbin": ["hurdle-poisson"],
+    "compois": ["poisson"],
+    "binomial": [],
+    "betabinomial": ["binomial"],
+    **{family: [] for family in ("gaussian", "lognormal", "gamma", "tweedie", "ordinal")},
 }
 TRUTHS = ["zero variance", "no overdispersion", "no extra zeros", "95% zeros", "groups of one", "huge counts", "scaled"]
 
@@ -47,22 +52,46 @@ def simulate(seed):
         counts *= random.random(n) > 0.3
     x *= 10.0 ** random.choice([-6, 6]) if "scaled" in truths else 1.0
     data = pd.DataFrame({"y": counts, "x": x, "arm": np.array(["a", "b"])[arm], "herd": herd, "month": month})
-    return "y ~ x + arm + (1|herd)" + " + (1|month)" * crossed, data, truths
+    level = np.log(mean) - (4 if "95% zeros" in truths else 0)
+    centred = np.clip(level - (np.log(mean).mean() if "huge counts" in truths else 1), -8, 8)
+    data["binomial"] = data["betabinomial"] = outcomes("betabinomial", random, centred, dispersion=1e9)
+    data["ordinal"], data["tested"] = outcomes("ordinal", random, centred), TRIALS
+    for family in ("gaussian", "lognormal", "gamma", "tweedie"):
+        data[family] = outcomes(family, random, level)
+    second = random.choice(["(1|month)", "ar1(month|herd)"]) if crossed else ""
+    return f"~ x + arm + (1|herd){second and ' + '}{second}", data, truths
+
+
+def fitted(family, right, data):
+    """None where the data are refused, which is always with a reason."""
+    options = {"trials": "tested"} if "binomial" in family else {} if family in data else {"multiplier": 1}
+    try:
+        return hs.fit(f"{family if family in data else 'y'} {right}", data, family, **options, reml=False)
+    except hs.HerdstatError:
+        return None
+
+
+def is_alike(fit, other):
+    """Whether their likelihoods are integrated in ways that compare."""
+    ways = {each.to_dict()["integration"] for each in (fit, other) if each}
+    return bool(other) and other.converged and (len(ways) == 1 or "exact" in ways)
 
 
 def trouble(seed):
     """What went wrong on one data set, by family. Each is fitted alone, with no help from the others."""
     formula, data, _ = simulate(seed)
-    fits = {family: hs.fit(formula, data, family, multiplier=1) for family in CONTAINS}
+    fits = {family: fitted(family, formula, data) for family in CONTAINS}
     found = {}
     for family, fit in fits.items():
+        if fit is None:
+            continue
         str(fit)
-        contained = [hs.fit("y ~ x + arm", data, family, multiplier=1), *(fits[inner] for inner in CONTAINS[family])]
+        contained = [fitted(family, "~ x + arm", data), *(fits[inner] for inner in CONTAINS[family])]
         if not fit.converged:
             found[family] = "infinite variance, named" if fit.boundaries else "not converged"
         elif fit.coefficients["se"].isna().any() and not fit.boundaries:
             found[family] = "unnamed boundary"
-        elif any(inner.converged and fit.loglik < inner.loglik - 1e-3 for inner in contained):
+        elif any(is_alike(fit, inner) and fit.loglik < inner.loglik - 1e-3 for inner in contained):
             found[family] = "below a model that it contains"
     return found
 
@@ -73,8 +102,9 @@ if __name__ == "__main__":
     tally, troubled = Counter(), 0
     for seed in range(first, first + count):
         found = trouble(seed)
-        tally.update(found.values())
+        tally.update(found.items())
         troubled += bool(found)
         if found:
             print(seed, found, sorted(simulate(seed)[2]), flush=True)
-    print(f"{count} data sets, {count * len(CONTAINS)} fits, no crash; {troubled} sets had trouble: {dict(tally)}")
+    print(f"{count} data sets, each in {len(CONTAINS)} families, no crash; {troubled} sets had trouble:")
+    print(*(f"  {family}: {what} in {times}" for (family, what), times in sorted(tally.items())), sep="\n")

@@ -145,7 +145,8 @@ def test_gaussian_profile_limits_solve_the_one_way_layouts_closed_form():
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_no_constrained_optimiser_finds_an_icc_beyond_the_limits(seed):
+def test_no_constrained_optimiser_finds_an_icc_beyond_the_limits(seed, monkeypatch):
+    monkeypatch.setattr("herdstat.engine.profile._PATIENCE", 10**6)
     result = hs.icc(FORMULA, paper_data(seed, vet=0.02), "vet")
     profile, icc = Profile(result.fit.estimation.solutions), in_parameters(result.fit.estimation, result.setting)
     floor = profile.top.value - stats.chi2.ppf(0.95, 1) / 2
@@ -252,3 +253,72 @@ def test_a_single_sampler_and_odd_options_are_named():
 
 def test_the_level_is_not_rounded():
     assert "(97.5% profile interval" in str(hs.icc(FORMULA, COLONIES, "vet", level=0.975))
+
+
+def two_labs(random, subjects, family, bias):
+    level = random.normal(1, 0.7, subjects) + np.array([[0], [bias]])
+    values = random.normal(level, 0.35) if family == "gaussian" else random.poisson(np.exp(level))
+    return pd.DataFrame(
+        {"y": values.ravel(), "cow": np.tile(range(subjects), 2), "lab": np.repeat(["a", "b"], subjects)}
+    )
+
+
+def lins(frame):
+    first, second = frame["y"].to_numpy().reshape(2, -1)
+    return 2 * np.cov(first, second)[0, 1] / (first.var() + second.var() + (first.mean() - second.mean()) ** 2)
+
+
+def test_the_concordance_of_counts_is_lins_and_carrascos_is_one_option_away():
+    frame = two_labs(np.random.default_rng(0), 20_000, "poisson", np.log(5))
+    lin, carrasco = (
+        hs.icc("y ~ lab + (1|cow)", frame, "lab", "poisson", concordance=name, interval=None)
+        for name in ("lin", "carrasco")
+    )
+    assert lin.estimate == pytest.approx(lins(frame), abs=0.006)
+    shared, (intercept, bias) = lin.fit.random["variance"][0], lin.fit.coefficients["estimate"]
+    mean = np.exp(intercept + bias / 2 + (shared + bias**2 / 2) / 2)
+    assert carrasco.estimate == pytest.approx(mean * np.expm1(shared) / (mean * np.expm1(shared + bias**2 / 2) + 1))
+
+
+def test_the_interval_of_a_concordance_allows_for_the_uncertain_bias():
+    random, truth = np.random.default_rng(0), 0.49 / (0.49 + 0.35**2 + 0.45**2 / 2)
+    found = [hs.icc("y ~ lab + (1|cow)", two_labs(random, 20, "gaussian", 0.45), "lab", "gaussian") for _ in range(400)]
+    assert 0.92 <= np.mean([each.lower < truth < each.upper for each in found]) <= 0.98
+
+
+@pytest.mark.parametrize(("once", "expected"), [(6, [0.798, 0.612, 0.917]), (4, [0.866, 0.702, 0.957])])
+def test_tests_that_agree_well_get_their_icc(once, expected):
+    frame = pd.DataFrame({"first": [1] * (30 + once) + [0] * (30 - once), "second": [1] * 30 + [0] * 30}).reset_index()
+    result = hs.icc("value ~ (1|index)", frame.melt("index"), family="binomial", method="ml")
+    assert [result.estimate, result.lower, result.upper] == pytest.approx(expected, abs=2e-3)
+
+
+def test_perfect_agreement_is_a_result():
+    frame = pd.DataFrame({"sick": np.repeat([1, 0], 60), "cow": np.arange(120) // 2})
+    result = hs.icc("sick ~ (1|cow)", frame)
+    assert result.estimate == result.upper == 1
+    assert 0.88 < result.lower < 0.97
+
+
+def test_recounts_side_by_side_get_a_family_that_varies_little_and_limits_that_widen():
+    random = np.random.default_rng(0)
+    lice = np.rint(random.lognormal(2, 0.7, 300))
+    frame = pd.DataFrame({name: lice - random.binomial(lice.astype(int), 0.04) for name in ("first", "second")})
+    result = hs.icc(["first", "second"], frame)
+    assert result.fit.family == "compois"
+    assert result.estimate == pytest.approx(frame.corr().iloc[0, 1], abs=0.01)
+    assert hs.plan(result, over="repeats").samples_needed == 1
+    limits = result.limits_of_agreement
+    assert (limits["upper"] - limits["lower"]).iloc[-1] > 2 * (limits["upper"] - limits["lower"]).iloc[0]
+    difference, mean = frame["second"] - frame["first"], frame.mean(axis=1)
+    inside = difference.between(*(np.interp(mean, limits["mean"], limits[end]) for end in ("lower", "upper")))
+    assert inside.mean() > 0.9
+
+
+def test_counts_full_of_zeros_are_not_sent_to_the_gaussian_family_and_a_misfit_leads_the_plan():
+    eggs = hs.example("eggs")
+    assert "aussian" not in str(hs.icc("eggs ~ (1|village)", eggs, family="negbin"))
+    pilot = hs.icc("eggs ~ (1|village)", eggs, family="poisson")
+    assert str(hs.plan(pilot, over="repeats")).split("\n\n")[1].startswith("The Poisson model does not fit")
+    with pytest.raises(hs.HerdstatError, match="give designs"):
+        hs.plan(pilot, over="village")

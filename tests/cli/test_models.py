@@ -83,3 +83,29 @@ def test_icc_plan_and_study_give_what_python_gives(run):
     line = "icc-study --design herd=9 vet=3 --variances herd=0.5 vet=0.1,0.5 --differ vet --dispersion 2 --replicates 3"
     assert json.loads(run(f"{line} --json")[1]) == study.to_dict()
     assert run("plan --variances pen --over repeats")[0] == 2
+
+
+def test_means_come_from_a_formula_or_a_saved_model(run):
+    status, printed, _ = run(f"means eggs.csv '{EGGS}' --family zinb --of arm --by age --at age=5,20 --json")
+    expected = hs.fit(EGGS, "eggs.csv", "zinb").means("arm", "age", {"age": [5, 20]}).to_dict()
+    assert (status, json.loads(printed)) == (0, expected)
+    assert run(f"fit eggs.csv '{EGGS}' --family zinb --save model.json")[0] == 0
+    loaded = json.loads(run("means eggs.csv model.json --of arm --by age --at age=5 age=20 --json")[1])
+    assert loaded["contrasts"] == expected["contrasts"]
+    assert "leave --family out" in run("means eggs.csv model.json --of arm --family zip")[2]
+
+
+def test_a_workbook_gets_every_table_and_a_csv_the_ratios_too(run):
+    assert [run(f"fit eggs.csv '{EGGS}' --out {name}")[0] for name in ("fit.xlsx", "fit.csv")] == [0, 0]
+    assert {"ratios", "tests", "coefficients", "random"} <= set(pd.read_excel("fit.xlsx", None, engine="calamine"))
+    ratios = hs.fit(EGGS, "eggs.csv").ratios["ratio"]
+    assert pd.read_csv("fit.csv")["ratio"].dropna().tolist() == pytest.approx(ratios.tolist())
+
+
+def test_the_wider_options_reach_the_fit(run):
+    line = "fit eggs.csv 'eggs > 0 ~ arm' --family binomial --sensitivity 45/50 --specificity 0.98 --weights age --json"
+    expected = hs.fit("eggs > 0 ~ arm", "eggs.csv", "binomial", sensitivity=(45, 50), specificity=0.98, weights="age")
+    assert json.loads(run(line)[1]) == expected.to_dict()
+    assert (
+        json.loads(run("icc eggs.csv --columns age eggs --family gaussian --json")[1])["coefficient"] == "concordance"
+    )

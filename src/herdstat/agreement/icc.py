@@ -157,11 +157,11 @@ def icc(
             refits = bootstrap(estimation, draws, seed, jobs)
             limits, notes = bootstrap_interval(refits, setting, level), (*notes, refits.note)
             fit = replace(fit, found_intervals=bootstrap_intervals(fit.model, refits, 0.95))
-        outcome = (
-            " and ".join(formula) if isinstance(formula, list | tuple) else specified(options, fit.family).outcome_name
-        )
+        columns = () if isinstance(formula, str) else tuple(formula)
+        outcome = " and ".join(columns) or specified(options, fit.family).outcome_name
         described: dict[str, Any] = {
             "outcome": outcome,
+            "columns": columns,
             "transform": transform,
             "level": level,
             "interval": interval,

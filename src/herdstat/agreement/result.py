@@ -51,6 +51,8 @@ class Agreement(Result):
     """The same coefficient from linear models, if they were asked for."""
     chosen_from: tuple[str, ...] = ()
     """If no family was named, those that were tried."""
+    columns: tuple[str, ...] = ()
+    """The columns that held the measurements, if they stood side by side."""
 
     @property
     def pairing(self) -> Pairing:

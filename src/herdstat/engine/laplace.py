@@ -165,7 +165,7 @@ class Laplace(RowLikelihood):
     def find_mode(self, joint: int, tolerance: float) -> bool:
         """By Newton's method from `effects`. Leaves the factor there, and `step`."""
         effects, step, slope, size = self.effects, self.step, self._slope, len(self.u)
-        self._value = self.sweep(joint)
+        self._value, step[:] = self.sweep(joint), np.inf
         for taken in range(_MOST_STEPS):
             self._half_log_determinant = self._factor(self._seconds, joint)
             concave = math.isfinite(self._half_log_determinant)
@@ -197,7 +197,7 @@ class Laplace(RowLikelihood):
     def own_effects(self, parameters: Floats, tolerance: float = TIGHT) -> Floats:
         """(predictors, rows): what the modes at these parameters add. Leaves the predictors with them."""
         self.place(parameters)
-        if not self.find_mode(0, tolerance):
+        if not self.find_mode(0, tolerance) and not np.abs(self.step).max() < tolerance:  # a shoulder will do
             raise FitError("The groups' own effects could not be found, because the fit did not converge.")
         return self._predictors - self._fixed_part
 

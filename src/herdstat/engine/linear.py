@@ -128,7 +128,7 @@ class OneFactorModel:
             sums = np.concatenate([np.add.reduceat(block, bounds[:-1], axis=1) for block in blocks])
             self._products[problem.terms[0].levels[bounds[:-1]], row, : len(sums)] = sums.T
         fixed_products(problem, curvatures, corner := np.zeros((size, size)))
-        self._corner = np.triu(corner) + np.triu(corner, 1).T + _FAINT * np.eye(size)
+        self.corner = np.triu(corner) + np.triu(corner, 1).T + _FAINT * np.eye(size)
         self._cells = [(first + row, first + at) for first, cells in enumerate(layout.cells) for row, at in cells]
         self._every = np.arange(n_levels * n_effects).reshape(n_levels, n_effects)
         self._upper = [0, 0, 1][: n_effects**2], [0, 1, 1][: n_effects**2]
@@ -148,12 +148,12 @@ class OneFactorModel:
 
     def restricted(self, parameters: Floats, scale: float = 1.0) -> tuple[Floats, Floats]:
         if not self._cells:
-            return Spectrum.of(self._corner).positive_inverse(_FAINT), np.empty(0)
+            return Spectrum.of(self.corner).positive_inverse(_FAINT), np.empty(0)
         root, covariances = self._solved(parameters)
         size, products = len(root), self._products[:, :, :-1]
         moves = covariances @ products
-        borders, width = products[:, :, size:], len(self._corner)
-        information = self._corner - borders.reshape(-1, width).T @ moves[:, :, size:].reshape(-1, width)
+        borders, width = products[:, :, size:], len(self.corner)
+        information = self.corner - borders.reshape(-1, width).T @ moves[:, :, size:].reshape(-1, width)
         covariance = Spectrum.of(information).positive_inverse(_FAINT)
         left = products - products[:, :, :size] @ moves
         by_effect = left[:, :, size:].transpose(1, 0, 2)

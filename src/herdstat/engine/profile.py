@@ -26,6 +26,7 @@ Target = Callable[[Floats], tuple[float, Floats]]
 _CLOSE = 0.01  # in log-likelihood; the rest of the way is extrapolated
 _GAIN, _GAIN_AT_LIMIT = 1e-5, 2e-4
 _FEW_LEVELS, _MOST_STEPS = 15, 150
+_PATIENCE = 300  # evaluations, after which a search is lost among flat directions and is given up
 _FREELY = 1e4  # the variance given to flat directions, along which a constraint is met at no cost
 _FURTHEST_STEP = 4.0
 
@@ -63,6 +64,7 @@ class Profile:
     """Of independent solutions, such as the two parts of a hurdle, with their parameters end to end."""
 
     def __init__(self, solutions: Sequence[Solution]) -> None:
+        self._patience = _PATIENCE
         self._surfaces = [_Surface(solution) for solution in solutions]
         self._reach = np.concatenate([solution.problem.reach for solution in solutions])
         ends = np.cumsum([0, *(len(solution.parameters) for solution in solutions)]).tolist()
@@ -85,6 +87,9 @@ class Profile:
         self._far = 30.0 + max(max(solution.problem.largest_roots, default=0.0) for solution in solutions)
 
     def _likelihood(self, x: Floats, tolerance: float) -> Point:
+        self._patience -= 1
+        if self._patience < 0:
+            return Point(x, -math.inf, 0 * x)
         if len(self._surfaces) == 1:
             return self._surfaces[0](x, tolerance)
         found = [surface(x[own], tolerance) for surface, own in zip(self._surfaces, self._slices, strict=True)]
@@ -99,7 +104,11 @@ class Profile:
 
         Each round steps onto the constraints, in the way that costs least, and then climbs along them.
         """
-        x, point = self._off_boundaries(self.top.x if start is None else start), None
+        self._patience = _PATIENCE
+        return self._held(constraints, self.top.x if start is None else start)
+
+    def _held(self, constraints: Callable[[Floats], tuple[Floats, Floats]], start: Floats) -> Point:
+        x, point = self._off_boundaries(start), None
         metric = self._inverse + _FREELY * self._along_flat
         for _ in range(60):
             values, jacobian = constraints(x)
@@ -130,13 +139,14 @@ class Profile:
         direction *= sign / float(weights @ direction)
         unit = 1 / float(np.abs(direction * self._reach).max())
         x, value, short, far = self.top.x, sign * float(weights @ self.top.x), -math.inf, math.inf
-        fallen, slope = 0.0, 0.0
-        for _ in range(80):
+        fallen, slope, self._patience = 0.0, 0.0, _PATIENCE
+        while self._patience > 0:
+            self._patience -= 1
             step = math.log(drop / fallen) * fallen / slope if fallen > 1e-3 and slope > 0 else math.inf
             stride = 3 * unit * self._stride(x)
             value += min(step, stride) if math.isfinite(fallen) else math.inf
             value = value if short < value < far else (max(short, far - 2 * stride) + far) / 2
-            point = self.held(lambda x, at=value: (np.array([sign * weights @ x - at]), sign * weights[None]), x)  # type: ignore[misc]
+            point = self._held(lambda x, at=value: (np.array([sign * weights @ x - at]), sign * weights[None]), x)  # type: ignore[misc]
             fallen, slope = self.top.value - point.value, -float(point.gradient @ direction)
             if abs(fallen - drop) < 0.3 * _CLOSE:
                 return point.x
@@ -169,6 +179,7 @@ class Profile:
 
     def _along(self, lever: int, rising: Target, drop: float, best: Limit) -> tuple[Floats, Floats] | None:
         """A start with this one standard deviation raised as far as it can go, if that promises another branch."""
+        self._patience = _PATIENCE
         x, at_top = self.top.x.copy(), rising(self.top.x)[0]
         size, x[lever] = abs(x[lever]), abs(x[lever]) + 0.1
         if not rising(x)[0] > at_top + 1e-9:
@@ -193,6 +204,7 @@ class Profile:
         self, rising: Target, drop: float, spread: float, x: Floats, inverse: Floats, known: Limit | None = None
     ) -> Limit:
         """It is given up if it comes near a `known` limit."""
+        self._patience = _PATIENCE
         for _ in range(8):  # a start that lies far too low is drawn back
             point = self._likelihood(x, 0.01)
             if self.top.value - point.value < 3 * drop:

@@ -10,7 +10,6 @@ from herdstat.engine.likelihood import Likelihood
 from herdstat.engine.maximise import Method, Solution, ascend, can_be_corrected, maximise, snapped
 from herdstat.engine.optimiser import ROUGH, Point, Spectrum
 from herdstat.engine.problem import Problem
-from herdstat.engine.propagation import Propagation
 from herdstat.engine.starting import first_guess, sample_of_groups, start
 from herdstat.families.family import Family
 from herdstat.families.table import DISPERSION, ZERO
@@ -196,7 +195,7 @@ def _corrected(laplace: Solution) -> Solution:
         assert isinstance(found, Laplace)
         if not found.may_be_biased():
             return laplace
-        point = Propagation(problem)(laplace.parameters, 0.03)
+        point = method.likelihood(problem)(laplace.parameters, 0.03)
         is_biased = np.abs(laplace.covariance @ point.gradient) > np.maximum(_BIAS * np.abs(point.x), _LEAST_BIAS)
         if math.isfinite(point.value) and not is_biased[roots].any():
             return laplace

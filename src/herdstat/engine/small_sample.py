@@ -162,7 +162,15 @@ class _Sensitivity:
     def __init__(self, solution: Solution, likelihood: Likelihood) -> None:
         layout, x, curvatures = solution.problem.layout, solution.parameters, likelihood.curvatures()
         size, is_linear = layout.n_location, isinstance(likelihood, LinearMixed)
-        model = likelihood.model if isinstance(likelihood, LinearMixed) else working_model(likelihood, curvatures)
+
+        def weighted(curvatures: Floats) -> WorkingModel | OneFactorModel:
+            """What has run off to infinity gets a prior, or its huge variance would drown the differences."""
+            found = working_model(likelihood, curvatures)
+            if len(solution.flat):
+                found.corner += solution.flat[:, :size].T @ solution.flat[:, :size]
+            return found
+
+        model = likelihood.model if isinstance(likelihood, LinearMixed) else weighted(curvatures)
 
         def restricted(parameters: Floats) -> tuple[Floats, Floats]:
             return model.restricted(parameters, np.exp(-parameters[-1] / 2) if is_linear else 1.0)
@@ -186,9 +194,7 @@ class _Sensitivity:
         for at in self.others:
             length, shifted = _STEP * min(1.0, errors[at] ** 0.5), directions.centre.copy()
             shifted[at] += length
-            changed = (
-                working_model(likelihood, curvatures + length * slopes[at]).restricted if at in slopes else restricted
-            )
+            changed = weighted(curvatures + length * slopes[at]).restricted if at in slopes else restricted
             changes.append((changed(shifted)[0] - base) / length)
 
         variances, axes = Spectrum.of(base)

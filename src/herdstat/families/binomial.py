@@ -151,9 +151,9 @@ class ImperfectlyTested(Binomial):
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
-        # Half a result more of each kind keeps a test that never erred from being taken as perfect.
+        # Half an error keeps a test that never erred from being taken as perfect.
         return tuple(
-            Parameter(name, variable=variable, within=(0, 1), evidence=(given[0] + 0.5, given[1] - given[0] + 0.5))
+            Parameter(name, variable=variable, within=(0, 1), evidence=(given[0], max(given[1] - given[0], 0.5)))
             for name, variable, given in self._accuracies
             if isinstance(given, tuple)
         )

@@ -67,7 +67,7 @@ def suited_to(values: Floats | None, has_trials: bool, is_exposed: bool) -> tupl
 
     `is_exposed` says that there is an offset or a multiplier, which take a log link.
     """
-    if has_trials or values is None:
+    if has_trials or values is None or (values.max() == 1 and np.isin(values, (0, 1)).all() and not is_exposed):
         return ("binomial", "betabinomial") if has_trials else ("binomial",)
     least, amounts = values.min(), _AMOUNTS[is_exposed:]
     if least < 0:

@@ -6,12 +6,11 @@ tangent at c. That is an exponential family, so every derivative is a cumulant o
 """
 
 import math
-from types import MappingProxyType
 
 import numpy as np
 from scipy.special import gammaln
 
-from herdstat.families.elementary import exp, log
+from herdstat.families.elementary import exp, log, log1p
 from herdstat.families.family import Family, Parameter, Shape, Values
 from herdstat.families.poisson import Counts, Poisson
 from herdstat.families.special import log_gamma
@@ -22,7 +21,7 @@ from herdstat.runtime.jit import inlined, lean_kernel
 _LOG_FACTORIALS = gammaln(np.arange(1.0, 1025.0))
 _NEGLIGIBLE = 1e-15
 _MOST_TERMS = 4000
-_LEAST_NU, _MOST_NU = 1e-12, 300.0
+_LEAST_NU, _MOST_NU = 1e-25, 300.0
 
 
 @inlined
@@ -68,6 +67,8 @@ def _solved(mean: float, nu: float) -> tuple[float, float, tuple[float, ...]]:
     near = mean + 0.5 - 0.5 / nu
     log_rate = nu * log(near) if near > 1.0 else log(mean / (1.0 + mean * (1.0 - nu) if nu < 1.0 else 1.0))
     tau, low, high = log_rate - nu * log(centre + 0.5), -math.inf, math.inf
+    if nu < 1.0 < mean:  # between the geometric distribution's and the normal limit's
+        tau = nu * log((mean + 0.5) / (centre + 0.5)) - log1p(1.0 / mean) * (0.5 + 0.5 / (1.0 + mean * nu))
     moments = _moments(centre, tau, nu, stride, growth)
     for _ in range(100):
         reached, variance = centre + moments[1], moments[2] - moments[1] * moments[1]
@@ -141,7 +142,6 @@ class ConwayMaxwellPoisson(Counts):
     name = "compois"
     title = "Conway–Maxwell–Poisson"
     kernels = (compois,)
-    remedies = MappingProxyType({"zeros": "hurdle-negbin"})
     parameters = (Parameter("nu", power=-1, meaning="Counts with a nu above 1 vary less than Poisson counts."),)
 
     def constants(self, outcome: Floats, trials: Values) -> Values:

@@ -242,7 +242,7 @@ def _other_family(described: DescribedRows, symptom: str) -> str:
         symptom = "zeros" if zeros and zeros[0] > 0.2 * model.summary.n else ""
     if remedy := model.family.remedies.get(symptom):
         return f"Try family='{remedy}'."
-    return "Rank the families that suit this outcome with compare, or add the predictors that may be missing."
+    return "Look for a predictor or a grouping that the model lacks."
 
 
 def frequency_table(described: DescribedRows) -> pd.DataFrame:

@@ -156,7 +156,7 @@ def _stacked(simulator: Simulator, count: int, rows: Ints, cuts: Ints | None) ->
             count * term.n_levels,
             term.predictors,
             tuple(None if (values == 1).all() else values[source] for values in term.values),
-            None if term.decays is None else Autoregression(np.tile(term.decays, count)),
+            None if term.decays is None else Autoregression(np.tile(np.maximum(term.decays, 1e-6), count)),
         )
         for name, term in zip(names, simulator.terms, strict=True)
     )

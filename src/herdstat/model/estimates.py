@@ -89,7 +89,7 @@ class Blocks:
 
     def decay(self, vector: Floats, term: int) -> float:
         """−log ρ of a serial term."""
-        return math.exp(vector[self.correlations[term]])
+        return math.exp(min(max(vector[self.correlations[term]], -20.0), 50.0))
 
     def shape(
         self, family: Family, vector: Floats, log_dispersion: Values | None = None, trials: Values = 1.0
@@ -166,7 +166,7 @@ class Estimates:
             return np.full(len(jacobian), np.inf)
         few, slopes = self.few_groups, jacobian[:, : self.blocks.n_coefficients]
         changes = _quadratic(few.components, slopes) / (_quadratic(self._wald_of_coefficients, slopes) + 1e-300)
-        found = np.maximum(2 / (np.add.reduce(changes * changes) + 1e-300), 1.0)
+        found = np.maximum(2 / (np.add.reduce(np.clip(changes, -9.0, 9.0) ** 2) + 1e-300), 1.0)
         return np.minimum(np.where(found > _ENDLESS_DF, np.inf, found), few.most_df)
 
     def joint_degrees_of_freedom(self, jacobian: Floats) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from herdstat.engine.quadrature import MOST_POINTS_OF_TWO
 from herdstat.engine.search import Search, has_no_extra_zeros
 from herdstat.engine.small_sample import Adjustment, adjust, mean_squares
 from herdstat.errors import FitError, HerdstatError
-from herdstat.families.table import MEAN
+from herdstat.families.table import MEAN, ZERO
 from herdstat.formula.matrix import INTERCEPT
 from herdstat.model.components import Component, Translation, translate
 from herdstat.model.estimates import Estimates, FewGroups
@@ -42,6 +42,8 @@ class Summary:
     """See `Problem.clipped`."""
     boundless: tuple[int, ...] = ()
     """The variances, counted through all terms, that ran off towards infinity."""
+    idle_zero_part: bool = False
+    """Whether the zero part has so few zeros to explain that the data fix none of its coefficients."""
 
 
 @dataclass(frozen=True)
@@ -179,6 +181,8 @@ def _finished(sample: Sample, translation: Translation, solutions: list[Solution
     if len(estimates.flat):
         loose = estimates.moves_along(estimates.flat, np.eye(blocks.size), np.sqrt(np.abs(covariance.diagonal())))
         estimates = replace(estimates, unidentified=loose | ~moved)
+    if sample.family.zero_name and not (sample.family.zeros_alone and (sample.outcome.values == 0).any()):
+        summary = replace(summary, idle_zero_part=bool(estimates.unidentified[blocks.of(ZERO)].all()))
     kept = [replace(solution, likelihood=None) for solution in solutions]
     return Estimation(sample, translation, kept, adjustments, estimates, summary)
 

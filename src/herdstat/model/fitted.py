@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+import pandas as pd
 
+from herdstat.engine.problem import triangle
 from herdstat.errors import FitError
 from herdstat.families.family import Family
 from herdstat.families.table import MEAN, PREDICTOR_NAMES, ZERO
@@ -19,8 +21,9 @@ from herdstat.model.estimation import Estimation, Summary
 from herdstat.model.outcome import Meaning
 from herdstat.model.sample import family_of
 from herdstat.model.specification import Specification
-from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.arrays import Bools, Floats, Ints
 
+_MOST_CELLS = 8
 EDGE_DROP = -math.log(0.05)
 """Rows that are all zero have probability 1 at the estimate, so where the likelihood has fallen by this they have 5%.
 """
@@ -32,6 +35,7 @@ class Edges:
 
     places: Ints
     vectors: Floats
+    """After the coefficients' come those at the limits of the groups of rows that they send to infinity."""
     p: Floats
 
 
@@ -61,21 +65,39 @@ class FromRows:
     def edges(self) -> Edges:
         estimation, estimates = self.estimation, self.estimation.estimates
         loose = estimates.unidentified[: len(estimates.dropped)] & ~estimates.dropped
-        if estimation.summary.no_extra_zeros:
+        if estimation.summary.idle_zero_part:
             loose[estimates.blocks.of(ZERO)] = False
-        places, vectors, p = [], [], []
-        for place in loose.nonzero()[0].tolist() if estimation.sample.specification.interval != "wald" else ():
-            profile = estimation.profile
-            weights = estimation.vector_at(profile.top.x)[1][place]
-            edge = profile.edge(weights, -math.copysign(1.0, estimates.vector[place]), EDGE_DROP)
-            if edge is not None:
-                held = profile.held(lambda x, row=weights[None]: (row @ x, row), edge)  # type: ignore[misc]
-                if profile.top.value - held.value < 1e-3:
-                    continue  # zero fits as well, so not even its sign is known
-                places.append(place)
-                vectors.append(estimation.vector_at(edge)[0])
-                p.append(math.exp(held.value - profile.top.value))
-        return Edges(np.array(places, int), np.reshape(vectors, (-1, estimates.blocks.size)), np.array(p, float))
+        if not loose.any() or estimation.sample.specification.interval == "wald":
+            return Edges(np.empty(0, int), np.empty((0, estimates.blocks.size)), np.empty(0))
+        profile, places, edges, p = estimation.profile, [], [], []
+        jacobian = estimation.vector_at(profile.top.x)[1]
+
+        def edge_of(weights: Floats) -> Floats | None:
+            return profile.edge(weights @ jacobian, -math.copysign(1.0, weights @ estimates.vector), EDGE_DROP)
+
+        for place in loose.nonzero()[0].tolist():
+            if (edge := edge_of(np.eye(estimates.blocks.size)[place])) is not None:
+                held = profile.held(lambda x, row=jacobian[place : place + 1]: (row @ x, row), edge)  # type: ignore[misc]
+                if not profile.top.value - held.value < 1e-3:  # if zero fits as well, not even the sign is known
+                    places.append(place)
+                    edges.append(edge)
+                    p.append(math.exp(held.value - profile.top.value))
+        edges += [edge for cell in self._cells_at_infinity(loose) if (edge := edge_of(cell)) is not None]
+        vectors = np.reshape([estimation.vector_at(edge)[0] for edge in edges], (-1, estimates.blocks.size))
+        return Edges(np.array(places, int), vectors, np.array(p, float))
+
+    def _cells_at_infinity(self, loose: Bools) -> list[Floats]:
+        """For each set of rows whose predictor has run off together, the weights that give its mean predictor."""
+        estimates, cells = self.estimation.estimates, []
+        for predictor, matrix in self.estimation.sample.design.fixed.items():
+            own = estimates.blocks.of(predictor)
+            if loose[own].any():
+                moves = np.cos(np.arange(len(estimates.flat))) @ estimates.flat[:, own] @ matrix.values
+                codes, distinct = pd.factorize((moves / (np.abs(moves).max() + 1e-300)).round(3))
+                for code in distinct.nonzero()[0] if len(distinct) <= _MOST_CELLS else ():
+                    cells.append(np.zeros(estimates.blocks.size))
+                    cells[-1][own] = matrix.values[:, codes == code].mean(axis=1)
+        return cells
 
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -146,6 +168,7 @@ class Model:
                 "overall means, and not the zero part's odds ratios."
             )
             for term, predictor in dict.fromkeys(effects[place] for place in self.summary.boundless)
+            if predictor == MEAN or not self.summary.idle_zero_part
         ]
 
     def _variances(self) -> list[str]:
@@ -154,12 +177,13 @@ class Model:
             kept = [
                 at
                 for at, predictor in enumerate(term.predictors)
-                if predictor == MEAN or not self.summary.no_extra_zeros
+                if predictor == MEAN or not self.summary.idle_zero_part
             ]
             covariance, predictors = (
                 blocks.covariance(vector, number)[np.ix_(kept, kept)],
                 {term.predictors[at] for at in kept},
             )
+            is_loose = triangle(1.0 * self.estimates.unidentified[blocks.covariances[number]]).diagonal()
             where, pivots = _where(term, predictors), root_of(covariance).diagonal()
             if not kept:
                 continue
@@ -178,7 +202,7 @@ class Model:
                 found.append(
                     f"The effects of {where} are at a boundary: one has no variance, or they are perfectly correlated."
                 )
-            elif self.estimates.unidentified[blocks.covariances[number]].any() and not self.summary.boundless:
+            elif is_loose[kept].any() and not self.summary.boundless:
                 found.append(f"The data put no limit on the variance of {where}: it is at a boundary and means little.")
             elif term.is_serial and self.estimates.unidentified[blocks.correlations[number]]:
                 found.append(
@@ -225,6 +249,11 @@ class Model:
             if part == PREDICTOR_NAMES[ZERO] and self.summary.no_extra_zeros:
                 found.append(
                     "No extra zeros: the zero part is at its boundary, and the fit is that of the count part alone."
+                )
+            elif part == PREDICTOR_NAMES[ZERO] and self.summary.idle_zero_part:
+                found.append(
+                    "The zero part has next to no zeros to explain, so it is at a boundary and its coefficients cannot "
+                    "be estimated. A family without a zero part suits these data better."
                 )
             elif part == PREDICTOR_NAMES[ZERO]:
                 found.append(

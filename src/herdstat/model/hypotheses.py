@@ -77,7 +77,7 @@ def joint_test(
 ) -> TermTest:
     """A Wald test, or beside an infinite coefficient, where that has no statistic, a likelihood-ratio test."""
     estimates, terms = model.estimates, dict[int, Term]()
-    for predictor in model.columns.keys() - {DISPERSION} - ({ZERO} if model.summary.no_extra_zeros else set()):
+    for predictor in model.columns.keys() - {DISPERSION} - ({ZERO} if model.summary.idle_zero_part else set()):
         terms |= dict(enumerate(model.columns[predictor].terms, estimates.blocks.of(predictor).start))
     units = np.eye(estimates.blocks.size)
     tested, ignored = (
@@ -108,7 +108,7 @@ def joint_test(
     def fall(places: list[int]) -> float:
         return fall_to_zero(estimation, lambda vector: Quantities(vector[places], units[places])) if places else 0.0
 
-    ratio = 2 * max(fall(tested + ignored) - fall(ignored), 0.0)
+    ratio = 2 * float(np.maximum(fall(tested + ignored) - fall(ignored), 0.0))
     found = _as_f(ratio, len(tested), df, residual_df, float(estimates.inflations(contrasts).mean()) if finite else 1.0)
     # An estimate at a boundary gains more than χ² allows. One more degree of freedom gives a lone level of zeros its
     # exact chance.

@@ -48,7 +48,7 @@ def infer_coefficients(model: Model, level: float = 0.95) -> Inferred:
     if model.specification.interval == "wald":
         found.estimate[:] = np.where(estimates.dropped, np.nan, estimates.vector[:size])
     edges, further = model.particulars.edges, math.log(-math.log(1 - level) / EDGE_DROP)
-    for place, vector, p in zip(edges.places.tolist(), edges.vectors, edges.p.tolist(), strict=True):
+    for place, vector, p in zip(edges.places.tolist(), edges.vectors, edges.p.tolist(), strict=False):
         end = math.copysign(math.inf, estimates.vector[place])
         limits = sorted([end, vector[place] - math.copysign(further / max(1.0, estimates.spreads[place]), end)])
         found.estimate[place], found.lower[place], found.upper[place], found.p[place] = end, *limits, p

@@ -219,7 +219,8 @@ def require_estimable(sample: Sample) -> None:
 
 def _bare_offsets(sample: Sample) -> list[tuple[str, Floats]]:
     offsets = sample.specification.mean_formula.offsets if sample.family.link == "log" else ()
-    return [(each.columns[0], sample.variables.numbers[each.columns[0]]) for each in offsets if each.tree is None]
+    names = [name for each in offsets for name in each.columns if each.text.replace("`", "") == f"offset({name})"]
+    return [(name, sample.variables.numbers[name]) for name in names]
 
 
 def _require_logged_offsets(sample: Sample) -> None:

@@ -120,7 +120,10 @@ def _from_version_1(payload: dict[str, Any]) -> SavedFit:
         specification,
         coding,
         Meaning(payload["event"]),
-        saved.decode(payload["summary"] | {"integration": integration}, Summary),
+        saved.decode(
+            payload["summary"] | {"integration": integration, "idle_zero_part": payload["summary"]["no_extra_zeros"]},
+            Summary,
+        ),
         estimates,
         intervals and Intervals(intervals["method"], np.array(intervals["limits"], float), intervals["note"]),
         saved.decode(effects, Effects),

@@ -35,14 +35,10 @@ def columns_of(options: dict[str, Any]) -> list[str]:
 def suited_families(options: dict[str, Any], table: Table) -> tuple[str, ...]:
     parsed = parse(options["formula"])
     first, has_trials = parsed.outcome[0], "trials" in options or len(parsed.outcome) > 1
-    if "scores" in options:
+    is_text = first.tree is None and table.kind(first.text) == "text"
+    if "scores" in options or (is_text and len(table.order(first.text) or ()) > 2):
         return tuple(name for name, family in FAMILIES.items() if "scores" in family.options)
-    if (
-        has_trials
-        or "event" in options
-        or first.is_logical
-        or (first.tree is None and table.kind(first.text) == "text" and len(table.factor(first.text).levels) == 2)
-    ):
+    if has_trials or "event" in options or first.is_logical or (is_text and len(table.factor(first.text).levels) == 2):
         return suited_to(None, has_trials, False)
     if "multiplier" in options:
         return suited_to(np.zeros(1), False, True)
@@ -132,7 +128,8 @@ def require_usual_family_suits(estimation: Estimation) -> None:
         )
     )
     pearson = float((weights * (outcome - mean) ** 2 / mean).sum())
-    if df > 0 and pearson < _FAR_TIGHTER * df and chdtr(df, pearson) < 1e-4:
+    is_yes_or_no = outcome.max() <= 1 and float((weights * mean**2).sum()) / 2 > 10  # counts would have had a 2
+    if df > 0 and (is_yes_or_no or (pearson < _FAR_TIGHTER * df and chdtr(df, pearson) < 1e-4)):
         choices = (
             "family='binomial' if it is yes or no"
             if outcome.max() <= 1
@@ -142,7 +139,7 @@ def require_usual_family_suits(estimation: Estimation) -> None:
             )
         )
         raise HerdstatError(
-            f"No family was named, and '{sample.specification.outcome_name}' varies far less than counts do: it has "
+            f"No family was named, and '{sample.specification.outcome_name}' varies less than counts do: it has "
             f"{pearson / df:.2f} times the variance of a Poisson count. Name one: {choices}, or '{USUAL}' to fit it "
             "as it is."
         )

@@ -61,10 +61,10 @@ def limits_text(result: "Agreement") -> str:
 def _estimate(result: "Agreement", name: str) -> str:
     scale = f" of the {SCALES[result.transform]}" if result.transform else ""
     limits = f" ({100 * result.level:g}% {result.interval} interval {limits_text(result)})" if result.limits else ""
-    text = (
-        f"The {name}{scale} is {result.estimate:.3f}{limits}, from "
-        f"{rows_and_groups(result.fit.model, result.fit.description)}."
-    )
+    rows = rows_and_groups(result.fit.model, result.fit.description)
+    if result.columns:
+        rows = f"{result.fit.n:,} measurements in {result.fit.description.groups[0].levels:,} rows"
+    text = f"The {name}{scale} is {result.estimate:.3f}{limits}, from {rows}."
     return text + (
         f" On the latent scale of the log odds it is {result.latent:.3f}." if result.latent is not None else ""
     )
@@ -76,8 +76,10 @@ def _pair(result: "Agreement") -> str:
     same = listed(dict.fromkeys(column for source in shared for column in source.columns))
     contrast = f"but a different {listed(differ)}" if differ else "taken as plain repeats"
     text = f"It compares two measurements with the same {same}, {contrast}."
-    if result.pairing.rater:
-        text += f" A steady difference between the levels of {result.pairing.rater_column} counts as disagreement."
+    raters = f"the levels of {result.pairing.rater_column}"
+    if result.columns:
+        text, raters = f"It compares {listed(result.columns)} within each row.", "them"
+    text += f" A steady difference between {raters} counts as disagreement." if result.pairing.rater else ""
     if result.setting.values:
         values = (
             f"{name} at {value if isinstance(value, str) else covariate_value(value)}"

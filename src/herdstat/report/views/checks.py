@@ -44,7 +44,11 @@ def check_plots(subject: "Fit | Checks") -> list[Plot]:
 def verdicts(found: "Checks | None") -> list[Verdict]:
     tests = found.tests if found else ()
     return [
-        Verdict(test.name.capitalize(), test.passed, f"{test.verdict} ({p_phrase(test.p)}) {test.advice}".strip())
+        Verdict(
+            test.name.capitalize(),
+            test.passed,
+            test.verdict if test.passed else f"{test.verdict[:-1]} ({p_phrase(test.p)}). {test.advice}",
+        )
         for test in tests
     ]
 

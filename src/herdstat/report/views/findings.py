@@ -33,7 +33,7 @@ def measure(model: Model) -> str:
     """What an adjusted mean is of."""
     name = model.specification.outcome_name
     if not is_prevalence(model):
-        return f"mean {name}"
+        return f"mean of {name}"
     is_named = model.meaning.event and model.meaning.event.casefold() not in ("1", "true", "yes", "y", name.casefold())
     kind = "prevalence" if model.family.of_interest == model.family else "true prevalence"
     return f"{kind} of {name} = {model.meaning.event}" if is_named else f"{kind} of {name}"
@@ -93,7 +93,7 @@ def contrast_sentence(model: Model, found: Adjusted) -> str:
             f"{mean_text(model, found.means[cell, 0])} {at} {found.of.name} {names[cell][0]}" for cell in (own, other)
         )
         return f"The {measure(model)} is {first} against {second}, a {kind} of {contrast_text(model, rows[0])}"
-    subject = f"The {kind} {'of' if kind == 'ratio' else 'in'} the {measure(model)}"
+    subject = f"The {kind} {'of' if kind == 'ratio' else 'in'} {'prevalences' if is_prevalence(model) else 'means'}"
     subject += (
         f" for {found.of.name} {names[pairs[0][0]][0]} against {names[pairs[0][1]][0]}"
         if len(found.of) == 2
@@ -216,7 +216,7 @@ def effects_table(model: Model, findings: list[Finding]) -> list[Table]:
             )
     frame = pd.DataFrame(rows, columns=["Contrast", "Mean", "Against", f"{kind} (95% interval)", "p"])
     note = (
-        f"Each mean is the {measure(model)}, averaged over the "
+        f"Each figure is the {measure(model)}, averaged over the "
         f"rows{' and groups' if model.estimates.blocks.terms else ''}."
     )
     note += (

@@ -62,11 +62,9 @@ def model_notes(model: Model, description: Description, crossing: Collection[str
     notes, summary, blocks = _crossings(model, description, crossing), model.summary, model.estimates.blocks
     names = [name for term in blocks.terms for name in term.names]
     variances = model.estimates.vector[blocks.variances][np.equal(names, INTERCEPT)] if names else np.zeros(1)
-    if summary.integration in ("laplace", "propagation") and variances.max(initial=0) > _ROUGH_SD**2:
-        notes.append(
-            "With groups that differ this much the approximation is rough, and their SD is uncertain. With one "
-            "grouping factor, or two nested ones, the default integration is exact."
-        )
+    is_rough = summary.integration == "laplace" or (summary.integration == "propagation" and blocks.correlations)
+    if is_rough and variances.max(initial=0) > _ROUGH_SD**2:
+        notes.append("With groups that differ this much the approximation is rough, and their SD is uncertain.")
     if summary.clipped:
         notes.append(
             "Some small groups' likelihoods have two peaks, which leaves the plain Laplace approximation without a "

@@ -110,7 +110,7 @@ def _freedom(df: float) -> str:
 def ratio_tables(result: "Fit") -> list[Table]:
     tables, model = [], result.model
     for (part, kind), rows in result.ratios.groupby(["part", "kind"], sort=False):
-        if part == "zero" and model.summary.no_extra_zeros:
+        if part == "zero" and model.summary.idle_zero_part:
             continue
         texts = [told_apart(*values, null=1) for values in rows[["ratio", "lower", "upper"]].to_numpy().tolist()]
         limits = [DASH if lower == upper == DASH else f"{lower} to {upper}" for _, lower, upper in texts]
@@ -146,7 +146,7 @@ def coefficient_table(result: "Fit", in_terminal: bool = True) -> Table:
         "p": rows["p"],
     }
     frame = pd.DataFrame(columns).drop(columns=[] if rows["part"].nunique() > 1 else ["Part"])
-    frame = frame[rows["part"] != "zero"] if result.model.summary.no_extra_zeros else frame
+    frame = frame[rows["part"] != "zero"] if result.model.summary.idle_zero_part else frame
     notes = ["A dash marks what these data cannot estimate."] if rows["se"].isna().any() else []
     if (rows["part"] == "dispersion").any() and result.model.family.dispersion:
         notes.append(f"The dispersion part is the logarithm of the {result.model.family.dispersion.name}.")
@@ -156,7 +156,7 @@ def coefficient_table(result: "Fit", in_terminal: bool = True) -> Table:
 def variance_tables(result: "Fit") -> list[Table]:
     rows, notes = [], [parameter.meaning for parameter in result.model.family.parameters if parameter.meaning]
     for row in result.random.to_dict("records"):
-        if row["part"] == "zero" and result.model.summary.no_extra_zeros:
+        if row["part"] == "zero" and result.model.summary.idle_zero_part:
             continue
         source = f"{row['group']} (zero part)" if row["part"] == "zero" else row["group"]
         term = "SD" if row["term"] == INTERCEPT else f"SD of {row['term']}"
