@@ -183,7 +183,7 @@ class Model:
                 blocks.covariance(vector, number)[np.ix_(kept, kept)],
                 {term.predictors[at] for at in kept},
             )
-            is_loose = triangle(1.0 * self.estimates.unidentified[blocks.covariances[number]]).diagonal()
+            is_loose = triangle(self.estimates.unidentified[blocks.covariances[number]].astype(float)).diagonal()
             where, pivots = _where(term, predictors), root_of(covariance).diagonal()
             if not kept:
                 continue
