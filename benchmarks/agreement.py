@@ -7,20 +7,20 @@ uv run --group benchmarks python benchmarks/agreement.py speed
 
 import argparse
 import os
+from functools import partial
 
 from peers import ONE_THREAD
 
 os.environ.update(ONE_THREAD)
 
 import numpy as np
-from herdstat.agreement.layout import PAPER_DESIGN, lay_out, parents_in
-from herdstat.agreement.truth import stated_truth
-from herdstat.model.bootstrap import Refits
 from models_peers import Case, in_python, in_r
+from scale_data import colonies
 from timing import best_time
 
 import herdstat as hs
 from herdstat.agreement.study import PRESETS
+from herdstat.model.simulation import refitted
 
 FORMULA = "count ~ 1 + (1|dairy/pen) + (1|day) + (1|vet)"
 VARIANCES = PRESETS["scenarios"]["variances"]
@@ -65,20 +65,16 @@ def estimators(_, replicates, jobs):
 
 
 def speed(*_):
-    parents = parents_in(PAPER_DESIGN)
-    truth = stated_truth({"dairy": 0.5, "pen": 0.5, "day": 0.2, "vet": 0.1}, "negbin", 2.0, 2.0, parents)
-    layout = lay_out(PAPER_DESIGN, truth.factors, parents)
-    frames = [layout.rows.assign(count=layout.simulator(truth).draw(np.random.default_rng(seed))) for seed in range(8)]
-    cases = [Case("", FORMULA, frame, {"family": "negbin"}) for frame in frames]
+    cases = [Case("", FORMULA, colonies(1, seed), {"family": "negbin"}) for seed in range(8)]
     refit, whole, gpboost = [], [], []
     for case in cases:
         fit = hs.fit(FORMULA, case.data)
-        draws, refits = fit.simulate(100).to_numpy().T, Refits(fit.estimation)
+        draws, refits = fit.simulate(100).to_numpy(float).T, partial(refitted, fit.estimation)
         refit.append(best_time(lambda draws=draws, refits=refits: list(map(refits, draws)), 0.2)[1] / len(draws))
         whole.append(best_time(lambda case=case: hs.icc(FORMULA, case.data, "vet").lower, 0.2)[1])
-        gpboost.append(best_time(in_python(case, 1, errors=False)["GPBoost"], 0.2)[1])
-    tmb = np.mean([found["glmmTMB"][1] for found in in_r(cases, [1] * len(cases))])
-    bare = np.mean([found["glmmTMB"][1] for found in in_r(cases, [1] * len(cases), errors=False)])
+        gpboost.append(best_time(in_python(case, errors=False)["GPBoost"], 0.2)[1])
+    tmb = np.mean([found["glmmTMB"][1] for found in in_r(cases)])
+    bare = np.mean([found["glmmTMB"][1] for found in in_r(cases, errors=False)])
     print(f"bootstrap refit: {1000 * np.mean(refit):.2f} ms")
     print(f"  glmmTMB {tmb / np.mean(refit):.0f}x, or {bare / np.mean(refit):.0f}x with its standard errors turned off")
     print(f"  GPBoost, without standard errors, {np.mean(gpboost) / np.mean(refit):.1f}x")

@@ -32,6 +32,7 @@ COMMANDS = {
     "example": "example eggs --out example.csv",
     "compare": f"compare eggs.csv '{EGGS}'",
     "fit": f"fit eggs.csv '{EGGS}' --save model.json",
+    "means": f"means eggs.csv '{EGGS}' --of arm",
     "predict": "predict model.json eggs.csv --out predicted.csv",
     "icc": f"icc colonies.csv '{COLONIES}' --differ vet",
     "plan": f"plan colonies.csv '{COLONIES}' --differ vet --over day",
@@ -98,7 +99,7 @@ def shapes(options):
 
 
 def commands(options):
-    found, program = {}, Path(sys.executable).with_name("herdstat")
+    found = {}
     for times in options.times:
         studies.copies("eggs", "village", times, options.seed).to_csv("eggs.csv", index=False)
         studies.colonies(times, options.seed).to_csv("colonies.csv", index=False)
@@ -111,7 +112,7 @@ def commands(options):
             for heading in ["First run"] * (times == options.times[0]) + [f"{times:,}×"]:
                 Path("form.xlsx").unlink(missing_ok=True)
                 began = time.perf_counter()
-                command = [sys.executable, "-c", LAUNCHER, program, *shlex.split(line)]
+                command = [sys.executable, "-c", LAUNCHER, options.program, *shlex.split(line)]
                 printed = subprocess.check_output(command, env=own_cache)
                 cost = cell(time.perf_counter() - began, int(printed.split()[-1]) / 1e6)
                 found.setdefault(heading, {})[name] = cost
@@ -124,7 +125,7 @@ def one_large_fit(rows, seed):
     hs.fit(formula, survey(2000, 20))
     data = survey(rows, rows // 100, seed=seed)[["eggs", "x0", "x1", "herd"]]
     fit, seconds, peak = measured(lambda: hs.fit(formula, data))
-    return {"seconds": seconds, "peak GB": peak, "points": fit.core.summary.points, "loglik": fit.loglik}
+    return {"seconds": seconds, "peak GB": peak, "points": fit.to_dict()["quadrature_points"], "loglik": fit.loglik}
 
 
 def national(options):
@@ -145,6 +146,7 @@ if __name__ == "__main__":
     parser.add_argument("--times", type=int, nargs="+", default=[1, 10, 100, 1000])
     parser.add_argument("--only", default="")
     parser.add_argument("--seed", type=int, default=9000)
+    parser.add_argument("--program", default=Path(sys.executable).with_name("herdstat"), help="another release's")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)

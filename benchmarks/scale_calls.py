@@ -14,6 +14,8 @@ def counts(times, seed, step):
     fit = step("fit, zinb", lambda: hs.fit(EGGS, data, "zinb"))
     step("intervals, negbin", negbin.intervals)
     step("lr_test, negbin", lambda: negbin.lr_test(smaller))
+    step("tests", lambda: fit.tests)
+    step("means", lambda: fit.means("arm"))
     step("predict", lambda: fit.predict(data))
     step("predict, new groups", lambda: fit.predict(data.drop(columns="village")))
     step("simulate(10)", lambda: fit.simulate(10))

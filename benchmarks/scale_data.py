@@ -2,11 +2,10 @@
 
 import numpy as np
 import pandas as pd
-from herdstat.agreement.layout import lay_out, parents_in
-from herdstat.agreement.truth import stated_truth
 from models_data import survey, terms
 
 import herdstat as hs
+from herdstat.agreement.design import lay_out, parents_in, stated_truth
 
 EGGS = "eggs ~ arm + age + sex + fishes + (1|village)"
 COLONIES = "count ~ 1 + (1|dairy/pen) + (1|day) + (1|vet)"

@@ -9,6 +9,7 @@ import os
 import subprocess
 import tempfile
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 from peers import ONE_THREAD, rscript
@@ -24,40 +25,37 @@ from timing import markdown, race
 import herdstat as hs
 
 LARGEST_FOR_R = 10
-LAPLACE = {"family": "negbin", "quadrature": 1}
+NEGBIN = {"family": "negbin"}
 
 
 def beside_gpboost(ours, case):
-    """Against the quicker of its solvers."""
-    peers = [call for name, call in in_python(case, 1).items() if "tight" not in name]
-    own, *theirs = race([ours, *peers])
-    return min(theirs) / own
+    own, theirs = race([ours, in_python(case)["GPBoost"]])
+    return theirs / own
 
 
 def fits(times, seed):
     data = studies.copies("eggs", "village", times, seed)
-    for options in (LAPLACE, LAPLACE | {"family": "zinb", "zero": "~ 1"}):
+    for options in (NEGBIN, NEGBIN | {"family": "zinb", "zero": "~ 1"}):
         ratio = beside_gpboost(lambda options=options: hs.fit(EGGS, data, **options), Case("", EGGS, data, options))
         yield f"`fit`, `{options['family']}` | GPBoost", ratio
-    fit, (_, predict) = hs.fit(EGGS, data, **LAPLACE), fitted_by_gpboost(Case("", EGGS, data, LAPLACE), "cholesky")
+    fit, (_, predict) = hs.fit(EGGS, data, **NEGBIN), fitted_by_gpboost(Case("", EGGS, data, NEGBIN), "cholesky")
     own, theirs = race([lambda: fit.predict(data), lambda: predict(data)])
     yield "`predict` | GPBoost", theirs / own
 
 
 def agreement(times, seed):
     data = studies.colonies(times, seed)
-    case = Case("", f"{COLONIES} + (1|dairy:pen:day)", data, LAPLACE)
+    case = Case("", f"{COLONIES} + (1|dairy:pen:day)", data, NEGBIN)
     yield (
-        "`icc` by ML, no interval | GPBoost",
-        beside_gpboost(lambda: hs.icc(COLONIES, data, "vet", method="ml", interval=None), case),
+        "`icc`, no interval | GPBoost",
+        beside_gpboost(lambda: hs.icc(COLONIES, data, "vet", "negbin", interval=None), case),
     )
 
 
 def risk(times, seed):
     data = studies.copies("ketosis", "herd", times, seed)
     case = Case("", KETOSIS, data, {"family": "binomial"})
-    laplace = beside_gpboost(lambda: hs.fit(KETOSIS, data, "binomial", quadrature=1), case)
-    yield "`fit`, `binomial` | GPBoost", laplace
+    yield "`fit`, `binomial` | GPBoost", beside_gpboost(lambda: hs.fit(KETOSIS, data, "binomial"), case)
     yield (
         "`fit_risk` by ML, with quadrature | GPBoost, by Laplace",
         beside_gpboost(lambda: hs.fit_risk(KETOSIS, data, method="ml"), case),
@@ -92,11 +90,13 @@ def in_r(times, seed):
         data.to_csv(f"{folder}/eggs.csv", index=False)
         command = [rscript(), Path(__file__).with_suffix(".R"), f"{folder}/eggs.csv", EGGS]
         theirs = json.loads(subprocess.check_output(command))
-    fit = hs.fit(EGGS, data, **LAPLACE)
+    fit = hs.fit(EGGS, data, **NEGBIN)
     calls = {
-        "`compare` | glmmTMB": lambda: hs.compare(EGGS, data, quadrature=1).table,
+        "`compare` | glmmTMB": lambda: hs.compare(EGGS, data).table,
         "`simulate(100)` | glmmTMB": lambda: fit.simulate(100),
         "`check` | DHARMa": lambda: fit.check(jobs=1),
+        "`means` with contrasts | emmeans": lambda: replace(fit).means("arm").contrasts,
+        "`means` with contrasts | marginaleffects": lambda: replace(fit).means("arm").contrasts,
         "`intervals` | glmmTMB": fit.intervals,
     }
     for name, own, peer in zip(calls, race(list(calls.values())), theirs, strict=False):

@@ -26,7 +26,7 @@ from herdstat.model.specification import Specification
 from herdstat.results.calls import call_text
 from herdstat.results.files import inputs_of
 from herdstat.results.result import Origin
-from herdstat.runtime.arrays import Floats
+from herdstat.runtime.arrays import Floats, Ints
 from herdstat.runtime.threads import keeps_to_jobs
 
 COMPARATORS = {"raw": None, "sqrt": "sqrt", "log": "log"}
@@ -35,6 +35,7 @@ LINEAR = next(name for name, family in FAMILIES.items() if family.linear)
 _WRITTEN = {"sqrt": "sqrt({0})", "log": "log({0} + 0.5 * ({0} == 0))"}
 _CLEARLY_BETTER = 4.0  # in AIC
 _MANY_ZEROS = 0.25
+_ROWS_TO_CHOOSE_ON, _GROUPS_TO_CHOOSE_ON = 10_000, 50
 
 
 @keeps_to_jobs
@@ -236,6 +237,9 @@ def _rivals(usual: Estimation, suited: list[str]) -> list[str]:
 def _clearly_best(names: list[str], options: dict[str, Any], table: Table) -> str:
     """The first, unless another has a clearly lower AIC."""
     samples, scores = samples_for(options | {"interval": "wald"}, names, table), {}
+    if samples[0].n_rows >= 2 * _ROWS_TO_CHOOSE_ON:
+        rows = _share_of_rows(samples[0], samples[0].n_rows // _ROWS_TO_CHOOSE_ON)
+        samples = [sample.take(rows) for sample in samples]
     fit_alike = fitted_alike(samples)
     for name, sample in zip(names, samples, strict=True):
         try:
@@ -245,6 +249,16 @@ def _clearly_best(names: list[str], options: dict[str, Any], table: Table) -> st
         if summary.converged:
             scores[name] = 2 * (summary.n_parameters - summary.loglik) - (_CLEARLY_BETTER if name == names[0] else 0.0)
     return min(scores, key=scores.__getitem__, default=names[0])
+
+
+def _share_of_rows(sample: Sample, stride: int) -> Ints:
+    """One in `stride` of the smallest groups, or of the rows if groups are few.
+
+    What is not clearly better on so many rows hardly changes the ICC.
+    """
+    finest = max(sample.groupings.values(), key=lambda grouping: grouping.n_levels)
+    units = finest.codes if finest.n_levels >= _GROUPS_TO_CHOOSE_ON * stride else np.arange(sample.n_rows)
+    return np.flatnonzero(np.random.default_rng(0).random(units.max() + 1)[units] < 1 / stride)
 
 
 def _stacked(

@@ -78,7 +78,8 @@ class Search:
             smaller = Method().likelihood(sample)
             point, inverse = start(smaller, first_guess(problem))
             point, inverse, _ = ascend(smaller, point, inverse, 0.01, 15)
-            if math.isfinite(point.value) and (inverse.diagonal() * problem.reach**2).max() < 4:
+            variances = (inverse.diagonal() * problem.reach**2)[: problem.layout.n_fixed]
+            if math.isfinite(point.value) and variances.max(initial=0.0) < 4:
                 return start(likelihood, _off_boundaries(problem, point.x, 0.05), near=True)
         if len(problem.quadrature_terms) > 1 and likelihood.method == "quadrature":
             laplace = Laplace(problem)
