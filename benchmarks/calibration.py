@@ -157,6 +157,13 @@ CASES = {
         for family in ("gaussian", "negbin", "binomial")
         for herds in (6, 10, 18)
     },
+    **{
+        f"no effect, theta {theta}, {family}, {herds} uneven herds": partial(
+            no_effect, Study(family, herds, 40, level=1.0, dispersion=theta)
+        )
+        for family in ("negbin", "zinb", "hurdle-negbin")
+        for herds, theta in ((10, 0.3), (18, 0.1))
+    },
     "no effect, a design drawn anew for each set": partial(no_effect, None),
     **{
         f"remedies, {family}, 6 herds": partial(remedies, Study(family, 6))

@@ -125,7 +125,7 @@ def one_large_fit(rows, seed):
     hs.fit(formula, survey(2000, 20))
     data = survey(rows, rows // 100, seed=seed)[["eggs", "x0", "x1", "herd"]]
     fit, seconds, peak = measured(lambda: hs.fit(formula, data))
-    return {"seconds": seconds, "peak GB": peak, "points": fit.to_dict()["quadrature_points"], "loglik": fit.loglik}
+    return {"seconds": seconds, "peak GB": peak, "points": fit.to_dict()["quadrature"], "loglik": fit.loglik}
 
 
 def national(options):

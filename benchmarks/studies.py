@@ -80,6 +80,8 @@ class Study:
     zero_sd: float = 0.6
     correlation: float = 0.0
     arms: int = 2
+    dispersion: float | None = None
+    """By default the family's usual one."""
 
     @property
     def levels(self):
@@ -97,7 +99,7 @@ class Study:
         x, (effect, zero) = random.normal(size=len(herd)), self.effects(random, self.herds)[:, herd]
         predictor = self.levels[0] + effect + x * random.normal(self.slope, self.slope_sd, self.herds)[herd]
         y, arm = (
-            outcomes(self.family, random, predictor, self.levels[1] + zero),
+            outcomes(self.family, random, predictor, self.levels[1] + zero, self.dispersion),
             np.array(list("ABC"))[herd % self.arms],
         )
         return pd.DataFrame({"y": y, "arm": arm, "x": x, "herd": herd, "effect": effect, "tested": TRIALS})
@@ -106,7 +108,8 @@ class Study:
         predictor = self.levels[0] + effect
         mean = predictor if self.family == "gaussian" else (expit if self.family in ON_LOGITS else np.exp)(predictor)
         if self.family == "hurdle-negbin":
-            mean = mean / (1 - (1 + mean / DISPERSIONS[self.family]) ** -DISPERSIONS[self.family])
+            theta = self.dispersion or DISPERSIONS[self.family]
+            mean = mean / (1 - (1 + mean / theta) ** -theta)
         return mean * expit(-self.levels[1] - zero_effect) if self.family in TWO_PART else mean
 
 

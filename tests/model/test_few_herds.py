@@ -6,6 +6,7 @@ import pytest
 from calibration import rates
 from scipy import stats
 from simulated import herds
+from studies import Study
 
 import herdstat as hs
 
@@ -135,3 +136,15 @@ def test_many_sparse_herds_do_not_shrink_the_months_that_cross_them():
 
 def test_plentiful_crossed_groups_keep_plain_laplace():
     assert hs.fit("y ~ x + (1|herd) + (1|month)", herds()).to_dict()["integration"] == "laplace"
+
+
+def test_a_small_theta_does_not_cost_a_hurdle_its_precision():
+    """The intercept follows theta along a ridge, and the errors of the slopes hardly change along it."""
+    study = Study("hurdle-negbin", 30, 60, level=1.0, dispersion=0.1)
+    data = study.simulate(np.random.default_rng(3))
+    default, wald = (
+        hs.fit("y ~ arm + x + (1|herd)", data, study.family, multiplier=1, interval=interval).coefficients.iloc[2]
+        for interval in ("t", "wald")
+    )
+    assert default["se"] == pytest.approx(wald["se"], rel=0.05)
+    assert default["df"] > 50

@@ -147,3 +147,21 @@ def test_the_covariance_gives_the_standard_errors():
 def test_message(options, message):
     with pytest.raises(hs.HerdstatError, match=message):
         hs.fit("y ~ arm + x + (1|herd)", DATA).means(**options)
+
+
+def test_a_zero_part_that_is_separated_but_explains_many_zeros_stays_in_the_tests():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"day": np.repeat(np.arange(8), 15), "y": 1 + random.poisson(9, 120)})
+    data.loc[data["day"] < 3, "y"] = 0
+    fit = hs.fit("y ~ day", data, "zip")
+    assert fit.tests["df"][0] == 2
+    assert fit.tests["p"][0] < 1e-6
+    assert "without a zero part" not in str(fit)
+
+
+def test_the_headline_gives_the_effect_of_the_clear_factor_in_an_unclear_interaction():
+    data = pd.DataFrame({"arm": ["a", "b"] * 90, "year": np.repeat([2012, 2013, 2014], 60)})
+    data["y"] = np.random.default_rng(0).poisson(np.where(data["year"] == 2012, 20, 10))
+    fit = hs.fit("y ~ arm * C(year)", data, "poisson")
+    ratio = fit.means("year", against=2012).contrasts["ratio"].iloc[-1]
+    assert f"{ratio:.3f}" in str(fit).split("Fitted to")[0]

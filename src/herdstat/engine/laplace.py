@@ -369,5 +369,5 @@ class Restricted(Likelihood):
     def curvatures(self) -> Floats:
         return self._likelihood.curvatures()
 
-    def curvature_slopes(self, places: list[int]) -> list[Floats]:
-        return self._likelihood.curvature_slopes(places)
+    def curvature_slopes(self, directions: Floats) -> Floats:
+        return self._likelihood.curvature_slopes(directions)

@@ -116,8 +116,8 @@ class Likelihood:
         """(pairs of predictors, rows): each row's weight in the linear model that is nearest at the last evaluation."""
         raise NotImplementedError
 
-    def curvature_slopes(self, places: list[int]) -> list[Floats]:
-        """Their derivatives in these parameters of the family or of its dispersion, with the effects at their modes."""
+    def curvature_slopes(self, directions: Floats) -> Floats:
+        """Their derivatives along these changes of the coefficients and the family's parameters, at the modes."""
         raise NotImplementedError
 
     def forget(self) -> None:
@@ -258,16 +258,18 @@ class RowLikelihood(Likelihood):
             self.on_shards(lambda shard: _differentiate(*given, self.tables[shard].ravel(), *self.shards[shard]))
         )
 
-    def curvature_slopes(self, places: list[int]) -> list[Floats]:
-        pairs, found = [pair for pair in self.pairs if max(pair) < DISPERSION], []
-        for variable, (own, columns) in self.blocks.items():
-            if wanted := [place for place in places if own.start <= place < own.stop]:
-                thirds = np.empty((len(pairs), self.inputs.shape[1]))
-                self.differentiate(self.inputs, np.array([rows.third(*pair, variable) for pair in pairs]), thirds)
-                if columns is None:
-                    found.append(thirds * -self.layout.shapes[own.start].natural(self.parameters.item(own.start))[1])
-                else:
-                    found += [thirds * -columns[place - own.start] for place in wanted]
+    def curvature_slopes(self, directions: Floats) -> Floats:
+        pairs = [pair for pair in self.pairs if max(pair) < DISPERSION]
+        thirds = np.empty((len(self.blocks), len(pairs), self.inputs.shape[1]))
+        wanted = np.array([rows.third(*pair, variable) for variable in self.blocks for pair in pairs])
+        self.differentiate(self.inputs, wanted, thirds.reshape(len(wanted), -1))
+        found = np.zeros((len(directions), *thirds.shape[1:]))
+        for (own, columns), third in zip(self.blocks.values(), thirds, strict=True):
+            if columns is None:
+                moves = directions[:, own] * self.layout.shapes[own.start].natural(self.parameters.item(own.start))[1]
+            else:
+                moves = directions[:, own] @ columns
+            found -= moves[:, None] * third
         return found
 
     def by_parameter(self, slopes: Sequence[Floats]) -> Floats:

@@ -164,9 +164,9 @@ class Quadrature(RowLikelihood):
         self._run(self._segments, self._unshifted, np.arange(len(self.shards) + 1), 0)
         return self._add_modes()
 
-    def curvature_slopes(self, places: list[int]) -> list[Floats]:
+    def curvature_slopes(self, directions: Floats) -> Floats:
         self._add_modes()
-        return super().curvature_slopes(places)
+        return super().curvature_slopes(directions)
 
     def _add_modes(self) -> Floats:
         moves = np.zeros((len(self.problem.predictors), self.inputs.shape[1]))
@@ -367,5 +367,5 @@ class FixedRule(Likelihood):
     def curvatures(self) -> Floats:
         return self._exact.curvatures()
 
-    def curvature_slopes(self, places: list[int]) -> list[Floats]:
-        return self._exact.curvature_slopes(places)
+    def curvature_slopes(self, directions: Floats) -> Floats:
+        return self._exact.curvature_slopes(directions)

@@ -153,6 +153,16 @@ class _Directions:
         return found
 
 
+def _curvature_slopes(solution: Solution, likelihood: Likelihood, places: list[int]) -> Floats:
+    """In each of these parameters, with the coefficients following it, as a hurdle's intercept follows a small θ."""
+    if not places:
+        return np.empty(0)
+    size, covariance = solution.problem.layout.n_location, solution.covariance[places]
+    directions = np.eye(len(solution.parameters))[places]
+    directions[:, :size] = Spectrum.of(covariance[:, places]).positive_inverse(1e-300) @ covariance[:, :size]
+    return likelihood.curvature_slopes(directions)
+
+
 class _Sensitivity:
     """How V changes along each direction, and with the `others`: the family's parameters and the correlations.
 
@@ -190,7 +200,7 @@ class _Sensitivity:
         places = (*range(size, layout.n_fixed), *range(layout.all_roots.stop, layout.size))
         self.others = [at for at in places if errors[at] > least and (x[at] or not layout.may_vanish[at])]
         through_rows = [] if is_linear else [at for at in self.others if at not in layout.correlations.values()]
-        slopes = dict(zip(through_rows, likelihood.curvature_slopes(through_rows) if through_rows else (), strict=True))
+        slopes = dict(zip(through_rows, _curvature_slopes(solution, likelihood, through_rows), strict=True))
         for at in self.others:
             length, shifted = _STEP * min(1.0, errors[at] ** 0.5), directions.centre.copy()
             shifted[at] += length

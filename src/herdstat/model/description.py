@@ -17,6 +17,8 @@ from herdstat.model.hypotheses import TermTest, column_test, fixed_terms, term_t
 from herdstat.model.means import Adjusted, Axis, Grid, Procedure, adjusted_means, axis_of, contrast
 from herdstat.model.rows import fitted_rows
 
+CLEAR = 0.05
+"""The p-value under which a link is called clear."""
 _MOST_DESCRIBED, _MOST_LEVELS, _MOST_CELLS = 12, 30, 200
 
 
@@ -149,21 +151,27 @@ class DescribedRows:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """Means go with each column that stands alone, and with each interaction that no other contains."""
-        sets = column_sets(self.model)
-        tests = [column_test(self.model, self.estimation, columns) for columns in sets]
-        outermost = [
-            test for test, columns in zip(tests, sets, strict=True) if not any(columns < other for other in sets)
-        ]
-        described = sorted(outermost, key=lambda test: (math.isnan(test.p), test.p))[:_MOST_DESCRIBED]
-        return [self._finding(test) if test in described else Finding(test) for test in tests]
+        """Means go with each column that stands alone, and with each interaction that no other contains.
 
-    def _finding(self, test: TermTest) -> Finding:
+        An interaction shows the effect of its factor with the fewest levels. Where it has one other column with a
+        clear effect, that is shown too: within the first if the interaction is clear, and otherwise averaged over it.
+        """
+        model, variables, sets = self.model, self.estimation.sample.variables, column_sets(self.model)
+        tests = {columns: column_test(model, self.estimation, columns) for columns in sets}
+        outermost = [columns for columns in sets if not any(columns < other for other in sets)]
+        found = {columns: Finding(test) for columns, test in tests.items()}
+        for columns in sorted(outermost, key=lambda own: np.nan_to_num(tests[own].p, nan=2.0))[:_MOST_DESCRIBED]:
+            axes = (axis_of(model, variables, name) for name in tests[columns].columns)
+            of, *by = sorted(axes, key=lambda axis: len(axis.levels) or math.inf)
+            found[columns] = self._finding(tests[columns], of, by)
+            other = found.get(frozenset(axis.name for axis in by)) if len(by) == 1 else None
+            if other and other.means is None and other.test.p < CLEAR:
+                within = [of] if tests[columns].p < CLEAR else []
+                found[frozenset(other.test.columns)] = self._finding(other.test, by[0], within)
+        return list(found.values())
+
+    def _finding(self, test: TermTest, of: Axis, by: list[Axis]) -> Finding:
         model, variables = self.model, self.estimation.sample.variables
-        # The effect of the factor with the fewest levels, within the levels of the others.
-        of, *by = sorted(
-            (axis_of(model, variables, name) for name in test.columns), key=lambda axis: len(axis.levels) or math.inf
-        )
         own = [
             term
             for predictor, matrix in model.columns.items()

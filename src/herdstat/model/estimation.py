@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import expit
 
 from herdstat.engine.maximise import Method, Solution
 from herdstat.engine.profile import Profile
@@ -21,6 +22,7 @@ from herdstat.runtime.arrays import Floats
 from herdstat.runtime.threads import sharing_cores
 
 _NO_RESIDUAL = -22.0  # the log of the residual variance over the outcome's
+_FEW_ZEROS = 3.0
 _ROUGHEST_FIRST = ("laplace", "propagation", "quadrature", "exact")
 
 
@@ -182,9 +184,19 @@ def _finished(sample: Sample, translation: Translation, solutions: list[Solution
         loose = estimates.moves_along(estimates.flat, np.eye(blocks.size), np.sqrt(np.abs(covariance.diagonal())))
         estimates = replace(estimates, unidentified=loose | ~moved)
     if sample.family.zero_name and not (sample.family.zeros_alone and (sample.outcome.values == 0).any()):
-        summary = replace(summary, idle_zero_part=bool(estimates.unidentified[blocks.of(ZERO)].all()))
+        is_idle = estimates.unidentified[blocks.of(ZERO)].all() and _extra_zeros(sample, estimates) < _FEW_ZEROS
+        summary = replace(summary, idle_zero_part=bool(is_idle))
     kept = [replace(solution, likelihood=None) for solution in solutions]
     return Estimation(sample, translation, kept, adjustments, estimates, summary)
+
+
+def _extra_zeros(sample: Sample, estimates: Estimates) -> float:
+    """About how many rows the zero part accounts for, by the probit approximation to its average over groups."""
+    blocks, weights = estimates.blocks, 1.0 if sample.outcome.weights is None else sample.outcome.weights
+    predictors = [predictor for term in blocks.terms for predictor in term.predictors]
+    variance = estimates.vector[blocks.variances] @ np.equal(predictors, ZERO)
+    logits = estimates.vector[blocks.of(ZERO)] @ sample.design.fixed[ZERO].values + sample.design.offsets.get(ZERO, 0.0)
+    return float((weights * expit(logits / math.sqrt(1 + 0.346 * variance))).sum())
 
 
 def _few_groups(

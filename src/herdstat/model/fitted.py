@@ -268,9 +268,10 @@ class Model:
             elif shapes_are_loose and [self.labels[place] for place in loose] == ["Intercept"]:
                 found.append("At that boundary the intercept of the count part cannot be estimated; its ratios can.")
             else:
+                end = "zero" if self.family.link == "log" else "at its lowest, or always at its highest"
                 found.append(
-                    f"In some rows {self.specification.outcome_name} is always at the end of its range (separation). "
-                    f"That is a boundary: the estimate is infinite, with a limit on one side at most, for {terms}."
+                    f"In some groups of rows {self.specification.outcome_name} is always {end} (separation). That is a "
+                    f"boundary: the estimate is infinite, with a limit on one side at most, for {terms}."
                 )
         return found
 

@@ -5,7 +5,7 @@ import math
 import pandas as pd
 
 from herdstat.data.dates import as_dates
-from herdstat.model.description import Finding
+from herdstat.model.description import CLEAR, Finding
 from herdstat.model.fitted import Model
 from herdstat.model.means import Adjusted, Axis, leads_with_ratios
 from herdstat.report.document import Table
@@ -17,11 +17,11 @@ from herdstat.report.wording import (
     p_phrase,
     p_value,
     percent,
+    plural,
     told_apart,
     with_limits,
 )
 
-_LEVEL = 0.05
 _MOST_LISTED, _MOST_SENTENCES = 5, 8
 
 
@@ -37,6 +37,15 @@ def measure(model: Model) -> str:
     is_named = model.meaning.event and model.meaning.event.casefold() not in ("1", "true", "yes", "y", name.casefold())
     kind = "prevalence" if model.family.of_interest == model.family else "true prevalence"
     return f"{kind} of {name} = {model.meaning.event}" if is_named else f"{kind} of {name}"
+
+
+def grouping_names(model: Model) -> str:
+    return listed(dict.fromkeys(column for term in model.estimates.blocks.terms for column in term.group))
+
+
+def averaging(model: Model) -> str:
+    groups = grouping_names(model)
+    return f"averaged over the rows{f' and over the variation between levels of {groups}' if groups else ''}"
 
 
 def mean_text(model: Model, value: float) -> str:
@@ -100,7 +109,9 @@ def contrast_sentence(model: Model, found: Adjusted) -> str:
         else f" between levels of {found.of.name}"
     )
     if len(known) <= _MOST_LISTED:
-        return f"{subject} is {listed(map(compared, known))}"
+        unknown = len(pairs) - len(known)
+        rest = f"; {plural(unknown, 'more contrast')} cannot be estimated" if unknown else ""
+        return f"{subject} is {listed(map(compared, known))}{rest}"
     known.sort(key=lambda place: rows[place][column])
     return f"{subject} ranges from {compared(known[0])} to {compared(known[-1])}"
 
@@ -136,21 +147,21 @@ def headline(model: Model, findings: list[Finding]) -> list[str]:
             paragraphs.append(
                 _interaction(model, finding, [each for each in inside if set(each.test.columns) < set(test.columns)])
             )
-        elif test.p < _LEVEL and (found is None or len(paragraphs) >= _MOST_SENTENCES):
+        elif test.p < CLEAR and (found is None or len(paragraphs) >= _MOST_SENTENCES):
             clear.append(f"{test.label} ({p_phrase(test.p)})")
-        elif test.p < _LEVEL:
+        elif test.p < CLEAR:
             paragraphs.append(
                 f"There is a clear link between {name} and {test.label} "
                 f"({p_phrase(test.p)}).{_described(model, finding)}"
             )
-            if found and len(found.pairs) and (found.contrasts[:, 6] >= _LEVEL).all():
+            if found and len(found.pairs) and (found.contrasts[:, 6] >= CLEAR).all():
                 reason = (
                     "in the two parts of the model, taken together"
                     if model.family.zero_name
                     else "of all its levels together"
                 )
                 paragraphs[-1] += f" The test is of its effects {reason}; no contrast of means is clear on its own."
-        elif found and (found.contrasts[:, 6] < _LEVEL).any():
+        elif found and (found.contrasts[:, 6] < CLEAR).any():
             lead = (
                 f"The evidence on {test.label} is mixed: its test as a whole is not clear ({p_phrase(test.p)}), but a "
                 "contrast is."
@@ -180,22 +191,23 @@ def _interaction(model: Model, finding: Finding, inside: list[Finding]) -> str:
         f"effect of {first}{scale} depends on {listed(others)}{' jointly' if len(others) > 1 else ''} "
         f"({p_phrase(test.p)})."
     )
-    text = (f"The {claim}" if test.p < _LEVEL else f"There is no clear sign that the {claim}") + _described(
+    text = (f"The {claim}" if test.p < CLEAR else f"There is no clear sign that the {claim}") + _described(
         model, finding
     )
     tested = [each.test for each in inside if not math.isnan(each.test.p)]
     clear, unclear = (
-        [f"{each.label} ({p_phrase(each.p)})" for each in tested if (each.p < _LEVEL) == wanted]
+        [f"{each.label} ({p_phrase(each.p)})" for each in tested if (each.p < CLEAR) == wanted]
         for wanted in (True, False)
     )
     links = ([f"a clear link with {listed(clear)}"] if clear else []) + (
         [f"no clear link with {listed(unclear, 'or')}"] if unclear else []
     )
-    return (
-        f"{text} Leaving that interaction aside, {model.specification.outcome_name} has {', and '.join(links)}."
-        if links
-        else text
-    )
+    if links:
+        text += f" Leaving that interaction aside, {model.specification.outcome_name} has {', and '.join(links)}."
+    has_clear_contrast = finding.means is not None and (finding.means.contrasts[:, 6] < CLEAR).any()
+    if has_clear_contrast and not any(each.p < CLEAR for each in (test, *tested) if first in each.columns):
+        text += f" So the evidence on {first} is mixed: no test of it as a whole is clear, but a contrast is."
+    return text + "".join(_described(model, each) for each in inside if each.test.p < CLEAR)
 
 
 def effects_table(model: Model, findings: list[Finding]) -> list[Table]:
@@ -215,10 +227,7 @@ def effects_table(model: Model, findings: list[Finding]) -> list[Table]:
                 ]
             )
     frame = pd.DataFrame(rows, columns=["Contrast", "Mean", "Against", f"{kind} (95% interval)", "p"])
-    note = (
-        f"Each figure is the {measure(model)}, averaged over the "
-        f"rows{' and groups' if model.estimates.blocks.terms else ''}."
-    )
+    note = f"Each figure is the {measure(model)}, {averaging(model)}."
     note += (
         " The contrasts of one factor are simultaneous."
         if any(f.means and len(f.means.of) > 2 and len(f.means.pairs) for f in findings)

@@ -20,10 +20,11 @@ MOST_SERIES = 6
 def means(result: "Means") -> Document:
     model, found = result.model, result.adjusted
     measure, names, coverage = findings.measure(model), findings.cell_names(found), f"{100 * result.level:g}%"
+    groups = findings.grouping_names(model)
     held = listed(f"{axis.name} at {findings.values_of(axis)[0]}" for axis in found.at)
     meaning = f"Each mean sets {listed(axis.name for axis in (found.of, *found.by))} in all {plural(result.n, 'row')}"
     meaning += f", with {held}," if held else ""
-    meaning += " and averages their predictions" + (" for a new group." if model.estimates.blocks.terms else ".")
+    meaning += " and averages their predictions" + (f" for a new {groups}." if groups else ".")
     lead = findings.contrast_sentence(model, found) if len(found.pairs) else findings.curve_sentence(model, found)
     empty = [
         " at ".join(filter(None, [f"{found.of.name} {own}", where]))

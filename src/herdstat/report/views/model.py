@@ -8,7 +8,7 @@ import pandas as pd
 from herdstat.formula.matrix import INTERCEPT
 from herdstat.report.document import Document, Plot, Table, drawn
 from herdstat.report.views.checks import check_methods, check_plots, verdicts
-from herdstat.report.views.findings import effects_table, headline, measure
+from herdstat.report.views.findings import averaging, effects_table, headline, measure
 from herdstat.report.views.methods import (
     integration,
     interval_methods,
@@ -94,11 +94,12 @@ def term_tables(result: "Fit") -> list[Table]:
             "p": tests["p"],
         }
     )
+    has_two_parts = result.model.family.zero_name and not result.model.summary.idle_zero_part
     table = Table(
         "Tests of terms",
         frame,
         {"Residual df": _freedom, "p": p_value},
-        "Each term is tested in both parts at once." if result.model.family.zero_name else "",
+        "Each term is tested in both parts at once." if has_two_parts else "",
     )
     return [*effects_table(result.model, result.description.findings), *([table] if len(tests) else [])]
 
@@ -110,7 +111,7 @@ def _freedom(df: float) -> str:
 def ratio_tables(result: "Fit") -> list[Table]:
     tables, model = [], result.model
     for (part, kind), rows in result.ratios.groupby(["part", "kind"], sort=False):
-        if part == "zero" and model.summary.idle_zero_part:
+        if rows["ratio"].isna().all():
             continue
         texts = [told_apart(*values, null=1) for values in rows[["ratio", "lower", "upper"]].to_numpy().tolist()]
         limits = [DASH if lower == upper == DASH else f"{lower} to {upper}" for _, lower, upper in texts]
@@ -122,7 +123,7 @@ def ratio_tables(result: "Fit") -> list[Table]:
             if part == "mean" and model.family.zero_name
             else ""
         )
-        note = "Both parts together, averaged over the rows and groups." if part == "overall" else note
+        note = f"Both parts together, {averaging(model)}." if part == "overall" else note
         tables.append(
             Table(
                 str(kind).replace("ratio", "ratios", 1).capitalize(),
