@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from herdstat.results.saved import load as load
     from herdstat.risk.fitting import fit_risk as fit_risk
     from herdstat.risk.form import risk_form as risk_form
+    from herdstat.risk.prediction import HerdReport as HerdReport
+    from herdstat.risk.result import RiskModel as RiskModel
+    from herdstat.risk.validation import Validation as Validation
     from herdstat.sizing.power import Power as Power
     from herdstat.sizing.power import power as power
     from herdstat.survey.prevalence import Prevalence as Prevalence
@@ -56,6 +59,9 @@ _HOMES = {
     "Agreement": "agreement.result",
     "Plan": "agreement.plan",
     "Study": "agreement.study",
+    "RiskModel": "risk.result",
+    "Validation": "risk.validation",
+    "HerdReport": "risk.prediction",
     "Prevalence": "survey.prevalence",
     "Power": "sizing.power",
     "Reduction": "reduction.fecrt",

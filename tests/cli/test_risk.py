@@ -57,6 +57,16 @@ def test_a_saved_model_scores_and_validates(run):
     assert main.run(["predict", "m.json", "cows.csv"]) == 0
 
 
+def test_a_tests_accuracy_and_the_papers_table_are_options(run):
+    cows = pd.read_csv("cows.csv", dtype={"herd": str})
+    cows.groupby("herd").head(2).to_csv("tested.csv", index=False)
+    run(f"fit cows.csv '{FORMULA}' --save m.json")
+    printed = run("predict m.json cows.csv --tested tested.csv --sensitivity 45/50 --specificity 0.95 --herds --json")
+    expected = hs.load("m.json").predict_herds(cows, tested="tested.csv", sensitivity=(45, 50), specificity=0.95)
+    assert [row["p_alarm"] for row in json.loads(printed[1])["rows"]] == pytest.approx(expected["p_alarm"].tolist())
+    assert "FREQ" in run("validate m.json cows.csv --paper")[1]
+
+
 def test_help_loads_nothing_heavy():
     code = (
         "import sys; from herdstat.cli.main import run; run(['risk', 'fit', '--help']); "

@@ -1,15 +1,17 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from browser import check_report
 from scipy import special, stats
 
 import herdstat as hs
 from herdstat.risk.example import HERD_SD, simulated_survey
-from herdstat.risk.scoring.herds import case_chances
+from herdstat.risk.scoring import LARGEST_EXACT, _binomial_chances, _exact_chances
 
 
 def opinion(level, levels=5, herd="H001", **more):
@@ -56,6 +58,53 @@ def test_two_experts_and_tested_cows_combine_by_bayes_rule(model, cows):
     assert found["risk"].to_numpy() == pytest.approx(weight @ risks[:, :3] / weight.sum(), rel=0.03)
 
 
+@pytest.mark.parametrize(("sensitivity", "specificity"), [(0.7, 0.9), (0.6, 1.0), ((14, 20), (17, 20))])
+@pytest.mark.parametrize("positives", [0, 4])
+def test_an_imperfect_test_counts_by_bayes_rule(model, cows, sensitivity, specificity, positives):
+    results, random = np.arange(12) < positives, np.random.default_rng(7)
+    rows, tested = cows.head(3).assign(herd="new"), cows.iloc[3:15].assign(herd="new", ketosis=results)
+    risks, _ = brute_force(model, cows.head(15))
+    se, sp = (
+        random.beta(each[0] + 0.5, each[1] - each[0] + 0.5, (len(risks), 1)) if isinstance(each, tuple) else each
+        for each in (sensitivity, specificity)
+    )
+    positive = se * risks[:, 3:] + (1 - sp) * (1 - risks[:, 3:])
+    weight = np.where(results, positive, 1 - positive).prod(axis=1)
+    found = model.predict(rows, tested=tested, sensitivity=sensitivity, specificity=specificity)["risk"].to_numpy()
+    assert found == pytest.approx(weight @ risks[:, :3] / weight.sum(), rel=0.03)
+    assert found != pytest.approx(model.predict(rows, tested=tested)["risk"].to_numpy(), rel=0.05)
+
+
+def test_the_doubt_about_a_learned_trust_is_carried_into_risks(formula, cows, opinions):
+    model, rows = hs.fit_risk(formula, cows, opinions.query("levels == 5").head(25)), cows.head(4)
+    (expert,), random = model.fitted.experts, np.random.default_rng(8)
+    (trusts, chances), (risks, score) = np.transpose(expert.posterior), brute_force(model, rows, 1_000_000)
+    assert expert.upper - expert.lower > 0.5
+    trust = random.choice(trusts, len(score), p=chances / chances.sum())
+    is_lowest = trust * score + np.sqrt(1 - trust**2) * random.standard_normal(len(score)) < expert.cuts[0]
+    assert_matches(model.predict(rows, opinion(1)), risks[is_lowest])
+    certain = replace(expert, posterior=[(expert.trust, 1.0)])
+    narrower = replace(model, fitted=replace(model.fitted, experts=(certain,))).predict(rows, opinion(1))
+    assert (model.predict(rows, opinion(1))["upper"] > narrower["upper"]).all()
+
+
+def test_the_herd_report_gives_the_numbers_of_predict_herds_as_percentages(model, cows, tmp_path):
+    rows = cows[cows["herd"] < "H004"].replace({"H002": "<b>$A$</b>"})
+    report, table = model.herd_report(rows, alarm=0.15), model.predict_herds(rows, alarm=0.15)
+    pd.testing.assert_frame_equal(report.table, table)
+    assert check_report(report.report(tmp_path / "herds.html"), figures=4).text.count("a forecast, not a diag") == 3
+    row = table.set_index("herd").loc["H003"]
+    page = " ".join(str(model.herd_report(rows[rows["herd"] == "H003"], alarm=0.15)).split())
+    assert f"more than 15% of these animals are cases of ketosis: the chance is {row['p_alarm']:.0%}" in page
+    assert f"({row['lower']:.0%} to {row['upper']:.0%})" in page
+
+
+def test_predictors_in_other_units_are_named(model, cows):
+    notes = model.predict(cows.assign(bhba=cows["bhba"] * 1000)).attrs["notes"]
+    assert any("'bhba' is far outside" in note for note in notes)
+    assert not model.predict(cows).attrs["notes"]
+
+
 def test_one_experts_scales_count_once(model, cows):
     both, finest = (model.predict(cows.head(40), given) for given in (opinion([2, 5], [2, 5]), opinion(5)))
     pd.testing.assert_frame_equal(both, finest)
@@ -80,9 +129,13 @@ def test_herd_prevalence_matches_brute_force(model, cows, size):
 @pytest.mark.parametrize("centre", [-4, -1, 2])
 def test_the_count_of_cases_is_poisson_binomial(size, error, centre):
     eta = np.random.default_rng(size).normal(centre, 1.3, size)
-    found = case_chances(eta[:, None].copy(), np.zeros(size), np.ones((1, 1)), np.ones((1, 1)))
-    exact = stats.poisson_binom.pmf(np.arange(size + 1), special.expit(eta))
-    assert found.cumsum() == pytest.approx(exact.cumsum(), abs=error)
+    risks = special.expit(eta)
+    if size <= LARGEST_EXACT:
+        found = _exact_chances(eta[None, :, None] - 0.7, np.array([[0.7]]))[0]
+    else:
+        found = _binomial_chances(size, risks.sum(keepdims=True), np.array([risks @ (1 - risks)]))
+    exact = stats.poisson_binom.pmf(np.arange(size + 1), risks)
+    assert found.cumsum() / found.sum() == pytest.approx(exact.cumsum(), abs=error)
 
 
 def test_risk_in_new_herds_is_averaged_over_herd_effects(formula):
@@ -131,6 +184,8 @@ def test_rows_keep_their_order_and_gaps_are_counted(model, cows, opinions):
         (lambda m, c: m.predict(c, tested=c.assign(herd="x")), "None of the tested"),
         (lambda m, c: hs.fit_risk("ketosis ~ bhba + (1|herd)", c.assign(ketosis=0)), "only one value"),
         (lambda m, c: hs.fit_risk("y ~ 1 + (1|herd)", c.assign(y=c["herd"] > "H080"), method="ml"), "same outcome"),
+        (lambda m, c: m.predict(c, sensitivity=0.9), "Give tested too"),
+        (lambda m, c: m.predict(c, tested=c, sensitivity=0.4, specificity=0.6), "ensitivity"),
         (lambda m, c: hs.fit_risk("ketosis ~ bhba", c), "exactly one random term"),
         (lambda m, c: hs.fit_risk("ketosis ~ bhba + I(2 * bhba) + (1|herd)", c), "collinear"),
     ],
@@ -151,7 +206,7 @@ def test_a_saved_model_predicts_the_same_in_a_new_process(model, cows, opinions,
     assert risks == pytest.approx(model.predict(cows, opinions)["risk"].tolist(), rel=1e-12)
     assert flagged == model.predict_herds(cows)["flagged"].tolist()
     assert hs.load(path).to_dict() == model.to_dict()
-    path.write_text(path.read_text().replace('"draws": [[', '"draws": [[1, ', 1))
+    path.write_text(path.read_text().replace('"coefficients": [[', '"coefficients": [[1, ', 1))
     with pytest.raises(hs.HerdstatError, match="damaged"):
         hs.load(path)
 
@@ -162,7 +217,9 @@ def test_tested_outcomes_in_other_words_do_not_pass_for_healthy(formula, cows, t
     model = hs.load(hs.fit_risk(formula, named, method="ml", event="lame").save(tmp_path / "model.json"))
     new, tested = named.iloc[:2], named.iloc[2:12]
     assert (model.predict(new, tested=tested.assign(ketosis="Sound"))["risk"] < model.predict(new)["risk"]).all()
-    with pytest.raises(hs.HerdstatError, match=f"In the tested animals.*'{stranger}' is neither.*'lame' or 'sound'"):
+    with pytest.raises(
+        hs.HerdstatError, match=f"In the tested animals.*'{stranger}' is none of the outcomes.*'lame' or 'sound'"
+    ):
         model.predict(new, tested=tested.assign(ketosis=stranger))
 
 

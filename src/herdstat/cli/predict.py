@@ -10,8 +10,6 @@ from herdstat.errors import HerdstatError
 from herdstat.results.files import inputs_of
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from herdstat.results.result import Origin
 
 
@@ -63,13 +61,14 @@ def command(
     deliver_frame(frame, "Predictions", answer, origin, output)
 
 
-def predicted(model: Path, method: Any, file: str, options: dict[str, Any]) -> tuple["pd.DataFrame", "Origin"]:
+def predicted(model: Path, method: Any, file: str, options: dict[str, Any]) -> tuple[Any, "Origin"]:
     """What a method of the model that was loaded from `model` makes of `file`, and where that came from."""
     from herdstat.results.calls import call_text
-    from herdstat.results.result import Origin
+    from herdstat.results.result import Origin, Result
     from herdstat.results.saved import load
 
-    frame, first = method(file, **options), next(iter(signature(method).parameters))
+    found, first = method(file, **options), next(iter(signature(method).parameters))
     call = call_text(load, {"path": model}) + call_text(method.__func__, {first: file, **options})
     inputs = inputs_of(model, file, options.get("tested"), *options.get("opinion") or ())
-    return frame, Origin(call, notes=tuple(frame.attrs["notes"]), inputs=inputs)
+    notes = found.origin.notes if isinstance(found, Result) else found.attrs["notes"]
+    return found, Origin(call, notes=tuple(notes), inputs=inputs)

@@ -49,7 +49,7 @@ MAX_BYTES = 1_000_000_000
 
 _RESTORERS = {
     "fit": "herdstat.model.fitting",
-    "risk": "herdstat.risk.saving",
+    "risk": "herdstat.risk.fitting",
     "cluster": "herdstat.trajectories.saving",
 }
 # JSON has no such numbers, and a list cannot show the shape of an array without rows.

@@ -1,31 +1,28 @@
 """`hs.fit_risk`."""
 
-import numpy as np
+from typing import Any
 
 from herdstat.data import Data
 from herdstat.data.spelling import as_text
 from herdstat.errors import FitError, FormulaError
 from herdstat.families.table import MEAN
-from herdstat.formula.scaling import involved, orthonormal
-from herdstat.model.estimation import estimate
-from herdstat.model.sample import Sample, read_sample, require_estimable
+from herdstat.model.sample import read_sample, require_estimable
 from herdstat.results.calls import call_text
 from herdstat.results.result import Origin
-from herdstat.risk.cows import Cows
-from herdstat.risk.development import Survey, learn
+from herdstat.risk.animals import fitted_animals
+from herdstat.risk.estimation import nagelkerke_r2
+from herdstat.risk.fitted import StudyData, StudyFacts, fit_to
 from herdstat.risk.opinions import Opinion, read_opinions
-from herdstat.risk.reading import development_cows
 from herdstat.risk.result import RiskModel
+from herdstat.risk.saving import restore_model
 from herdstat.risk.settings import Settings
-from herdstat.risk.summary import Summary
-from herdstat.runtime.parallel import require_jobs
 from herdstat.runtime.seeds import generator
-from herdstat.runtime.threads import within_jobs
+from herdstat.runtime.threads import keeps_to_jobs
 
 MOST_TERMS = 200
-_SUSPECT_ERROR = 10.0  # in log odds, over the range of a column
 
 
+@keeps_to_jobs
 def fit_risk(
     formula: str,
     data: Data,
@@ -34,6 +31,7 @@ def fit_risk(
     method: str = "bayes",
     effects: str = "normal",
     priors: str = "weak",
+    trials: str | None = None,
     event: object = None,
     chains: int = 4,
     draws: int = 1000,
@@ -43,69 +41,100 @@ def fit_risk(
 ) -> RiskModel:
     """Fit a logistic model with herd effects, to predict animals in herds that it has not seen.
 
-    Args:
-        formula: With one random intercept, such as `"ketosis ~ acetone + C(parity) + (1|herd)"`.
-        data: A pandas or polars frame, or the path of a file, with a row for each animal.
-        opinion: Experts' opinions on these herds, from which their trust is learned: a table, or a list of tables,
-            with the herd column, `level`, `levels` and optionally `expert`.
-        method: bayes or ml.
-        effects: The distribution of the herd effects: normal or skew-normal.
-        priors: weak, or the paper's vague.
-        event: Which of the outcome's two values is the event.
-        chains: How many chains are run.
-        draws: The least for each chain. They are doubled until R-hat and the effective sample sizes are good.
-        sheet: A workbook's sheet.
-        seed: For the sampler.
-        jobs: 1 keeps a large fit on one core.
+    Parameters
+    ----------
+    formula
+        The model, with one random intercept, such as `"ketosis ~ acetone + C(parity) + (1|herd)"`. The outcome has two
+        values, or is a condition such as `bhba > 1.2`, or is a number of cases with `trials` or `cbind()`.
+    data
+        A pandas or polars frame, or the path of a file.
+    opinion
+        Experts' opinions on these herds, from which their trust is learned. It is a table, or a list of tables, with
+        the herd column, `level`, `levels` and optionally `expert`.
+    method
+        `bayes` samples the posterior. `ml` maximises the likelihood, and gives the estimates and intervals of `fit`.
+    effects
+        The distribution of the herd effects, which is `normal` or `skew-normal`.
+    priors
+        `weak` priors only rule out absurd values, and `vague` ones are those of Ni et al. (2021).
+    trials
+        The column with the number of animals in each row. The outcome is then the number, or the proportion, of cases.
+    event
+        Which of the outcome's two values is a case, where that is not plain.
+    chains
+        The number of chains that the sampler runs.
+    draws
+        The least number of draws in each chain. It is doubled until the chains pass their checks.
+    sheet
+        The sheet to read, if `data` is a workbook.
+    seed
+        The seed of the sampler.
+    jobs
+        The number of cores that a large fit may use.
+
+    Returns
+    -------
+    RiskModel
+        If the fit failed, `converged` is false and the model refuses to be used.
+
+    Raises
+    ------
+    HerdstatError
+        If the formula, an option or a cell of the data cannot be used, or if the data put no limit on an estimate that
+        has no prior to hold it.
+
+    Examples
+    --------
+    >>> import herdstat as hs
+    >>> model = hs.fit_risk("ketosis ~ acetone + bhba + (1|herd)", hs.example("ketosis"), hs.example("opinions"))
+    >>> model.n, model.n_herds, round(model.icc, 1)
+    (1678, 118, 0.3)
     """
-    call = call_text(fit_risk, locals())
-    settings = Settings(
-        formula, None if event is None else as_text(event), method, effects, priors, chains, draws, seed
-    )
-    require_jobs(jobs)
+    call, event = call_text(fit_risk, locals()), None if event is None else as_text(event)
+    settings = Settings(formula, event, trials, method, effects, priors, chains, draws, seed)
     sample = read_sample(settings.specification, data, sheet)
-    variables, cows = sample.variables, development_cows(sample, settings)
-    opinions = read_opinions(opinion, settings.herd_column, variables.table, cows.labels)
-    _require_estimable(sample, cows, settings)
-    survey = Survey(variables.table, cows, opinions, variables.index, variables.notes)
-    with within_jobs(jobs):
-        learned = learn(cows, opinions.frame, settings, generator(seed, 0))
-        errors = learned.parameters.summary[1, :-2] * np.ptp(sample.design.fixed[MEAN].values, axis=1)
-        if method == "ml" and not (learned.parameters.converged and errors.max() < _SUSPECT_ERROR):
-            _require_no_separation(sample)
-    return RiskModel(
-        origin=Origin(call, seed, (*survey.notes, *opinions.notes), survey.inputs),
-        settings=settings,
-        coding=variables.coding,
-        summary=Summary.of(
-            cows, list(sample.design.fixed[MEAN].names), sample.outcome.meaning.event, learned.parameters.loglik
-        ),
-        learned=learned,
-        survey=survey,
-    )
-
-
-def _require_estimable(sample: Sample, cows: Cows, settings: Settings) -> None:
-    fixed = sample.design.fixed[MEAN]
-    if len(fixed.names) > MOST_TERMS:
+    variables, matrix, nouns = sample.variables, sample.design.fixed[MEAN], settings.nouns
+    if len(matrix.names) > MOST_TERMS:
         raise FormulaError(
-            f"The formula makes {len(fixed.names):,} columns; the limit for a risk model is {MOST_TERMS}."
+            f"The formula makes {len(matrix.names):,} columns; the limit for a risk model is {MOST_TERMS}."
         )
     require_estimable(sample)
-    if len((basis := orthonormal(fixed.values)).aliases):
-        names = ", ".join(repr(fixed.names[place]) for place in involved(basis.aliases[:1], basis.spreads).nonzero()[0])
-        raise FitError(f"The terms {names} are collinear, so their effects cannot be told apart. Take one of them out.")
-    if settings.method == "ml" and not (cows.totals(cows.outcome) % cows.sizes).any():
-        raise FitError(
-            "In every herd the animals all have the same outcome, so the herd variance is infinite. Model the herds "
-            "themselves, one to a row, with fit and the binomial family."
+    animals, notes = fitted_animals(sample, settings), sample.notes
+    if not animals.has_mixed_herd:
+        alike = (
+            f"In every {nouns.herd} the {nouns.animals} all have the same outcome, so the data put no upper limit on"
         )
+        if method == "ml" or priors == "vague":
+            raise FitError(
+                f"{alike} the variance between {nouns.herds}. Model the {nouns.herds} themselves, one to a row, with "
+                "fit and the binomial family."
+            )
+        notes += (f"{alike} the variance between {nouns.herds}, and its estimate rests on the prior.",)
+    study = StudyData(
+        variables, animals, read_opinions(opinion, settings.herd_column, variables.table, animals.labels), notes, sample
+    )
+    fitted, _ = fit_to(study, settings, generator(seed, 0))
+    if method == "ml" and (infinite := fitted.estimates.unbounded.nonzero()[0].tolist()):
+        raise FitError(
+            f"Separation: {', '.join(repr(matrix.labels[place]) for place in infinite[-8:])} marks out {nouns.animals} "
+            "that all have the same outcome, so by maximum likelihood their risk would be exactly 0 or 1. Use "
+            "method='bayes', whose priors keep it between."
+        )
+    read = {name for each in settings.specification.mean_formula.predictors for name in each.columns}
+    facts = StudyFacts(
+        variables.coding,
+        matrix.names,
+        sample.outcome.meaning.event,
+        int(animals.trials.sum()),
+        len(animals.labels),
+        int(animals.cases.sum()),
+        nagelkerke_r2(animals, fitted.estimates.loglik),
+        {name: (float(each.min()), float(each.max())) for name, each in variables.numbers.items() if name in read},
+    )
+    origin = Origin(call, seed, (*notes, *study.opinions.notes), study.inputs)
+    return RiskModel(origin=origin, fitted=fitted, facts=facts, study=study)
 
 
-def _require_no_separation(sample: Sample) -> None:
-    infinite = zip(sample.design.fixed[MEAN].names, estimate(sample).estimates.unidentified, strict=False)
-    if names := [name for name, is_infinite in infinite if is_infinite]:
-        raise FitError(
-            f"Separation: {', '.join(map(repr, names[-8:]))} marks out animals that all have the same outcome, so by "
-            "maximum likelihood their risk would be 0 or 1. Use method='bayes', whose priors keep it finite."
-        )
+def restore(payload: dict[str, Any], version: int) -> RiskModel:
+    stored = restore_model(payload, version)
+    return RiskModel(origin=stored.origin, fitted=stored.fitted, facts=stored.facts, study=None)

@@ -12,6 +12,7 @@ from herdstat.data import Data, Factor, Table, read_table
 from herdstat.errors import DataError, HerdstatError, require_whole
 from herdstat.results.files import PathName, check_destination, write_whole
 from herdstat.risk.opinions import MOST_LEVELS
+from herdstat.risk.settings import Nouns, nouns_for
 
 MOST_HERDS = 1_000_000
 _OWN_COLUMNS = ("level", "levels", "expert")
@@ -30,15 +31,40 @@ def risk_form(
 ) -> Path:
     """Write a scoring sheet with a row for each herd. It never replaces a file, which an expert may have filled in.
 
-    Args:
-        data: Any table that names the herds.
-        path: The .xlsx file to write.
-        herd: The column that names them.
-        levels: Of the scale.
-        expert: The expert's name, by which a model recognises whose trust it has learned.
-        about: What the risk is of.
-        show: Columns to show the expert: the herd's mean of a number, else its commonest value. Not the outcome.
-        sheet: Of `data`.
+    Parameters
+    ----------
+    data
+        Any table that names the herds, as a frame or the path of a file.
+    path
+        The .xlsx file to write.
+    herd
+        The column that names the herds.
+    levels
+        The number of levels on the expert's scale.
+    expert
+        The expert's name, by which a model recognises whose trust it has learned.
+    about
+        What the risk is of, for the instructions.
+    show
+        Columns to show the expert, as each herd's mean or commonest value. Do not show the outcome.
+    sheet
+        The sheet to read, if `data` is a workbook.
+
+    Returns
+    -------
+    Path
+        The file that was written. Once it is filled in, it can be given as `opinion`.
+
+    Raises
+    ------
+    HerdstatError
+        If the file exists or cannot be written, or a column is missing.
+
+    Examples
+    --------
+    >>> import herdstat as hs
+    >>> hs.risk_form(hs.example("ketosis"), "anna.xlsx", expert="Anna", about="ketosis").name
+    'anna.xlsx'
     """
     return write_form(data, path, herd, levels, expert, about, show, sheet)[0]
 
@@ -64,7 +90,9 @@ def write_form(
     table = read_table(data, [herd, *show], sheet=sheet)
     herds = table.labels(herd)
     if not 0 < len(herds.levels) <= MOST_HERDS:
-        raise DataError(f"{table.source} names {len(herds.levels):,} herds; a form takes 1 to {MOST_HERDS:,}.")
+        raise DataError(
+            f"{table.source} names {len(herds.levels):,} {nouns_for(herd).herds}; a form takes 1 to {MOST_HERDS:,}."
+        )
     columns: dict[str, Any] = {herd: herds.levels} | {
         name: _of_herds(table, name, herds) for name in show if name != herd
     }
@@ -81,17 +109,18 @@ def _of_herds(table: Table, name: str, herds: Factor) -> list[Any]:
     return [next(iter(cells.mode()), None) for _, cells in groups]
 
 
-def _instructions(levels: int, about: str) -> list[str]:
+def _instructions(levels: int, about: str, nouns: Nouns) -> list[str]:
+    herd, herds = nouns.herd, nouns.herds
     return [
-        f"How high is each herd's risk of {about}?",
-        f"Think of all herds of this kind, not only those listed, lined up from the lowest risk to the highest and cut "
-        f"into {levels} groups of equal size.",
-        f"On the sheet Scores, type in the yellow column the group to which each herd belongs: 1 for the "
-        f"{1 / levels:.0%} of herds with the lowest risk, up to {levels} for the {1 / levels:.0%} with the highest.",
-        "Judge the herd as a whole, by what you know of its feeding, housing and management. Do not look at test "
-        "results of its animals, and do not confer with other experts.",
-        "Use the whole scale. If the listed herds are typical, each level will get about as many of them.",
-        "Leave the cell empty if you cannot judge a herd. Do not change the other columns. Then save the file.",
+        f"How high is the risk of {about} in each {herd}?",
+        f"Think of all {herds} of this kind, not only those listed, lined up from the lowest risk to the highest and "
+        f"cut into {levels} levels of equal size.",
+        f"On the sheet Scores, type in the yellow column the level to which each {herd} belongs: 1 for the "
+        f"{1 / levels:.0%} of {herds} with the lowest risk, up to {levels} for the {1 / levels:.0%} with the highest.",
+        f"Judge the {herd} as a whole, by what you know of its conditions and management. Do not look at its test "
+        "results, and do not confer with other experts.",
+        f"Use the whole scale. If the listed {herds} are typical, each level will get about as many of them.",
+        "Leave a cell empty if you cannot judge. Do not change the other columns. Then save the file.",
     ]
 
 
@@ -103,7 +132,7 @@ def _workbook(frame: pd.DataFrame, levels: int, about: str) -> bytes:
         guide, scores = book.add_worksheet("Instructions"), book.add_worksheet("Scores")
         guide.hide_gridlines(2)
         guide.set_column(0, 0, 90)
-        for row, text in enumerate(_instructions(levels, about)):
+        for row, text in enumerate(_instructions(levels, about, nouns_for(frame.columns[0]))):
             style = {"text_wrap": True, "valign": "top"} | ({} if row else {"bold": True, "font_size": 14})
             guide.write_string(row, 0, text, book.add_format(style))
             guide.set_row(row, 15 * (2 + len(text) // 90))

@@ -1,18 +1,41 @@
-"""How a risk model is to be fitted, checked before any data are read."""
+"""How a risk model is to be fitted, checked before any data are read, and the words for what it is fitted to."""
 
+import re
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from herdstat.errors import FormulaError, HerdstatError, require_choice, require_whole
 from herdstat.model.specification import Specification
 from herdstat.runtime.seeds import require_seed
 
+_NUMBER_OF = re.compile(r"[ _.-]*(id|no|nr|number|code|name)$")
+# By what the groups are, what is counted within them.
+_MEMBERS = {
+    "animal": "herd farm flock pen holding premises site pond cage tank litter stable barn shed house yard dairy "
+    "ranch feedlot batch colony apiary kennel sire dam group cluster",
+    "individual": "village school household community district region county family",
+    "result": "animal cow calf heifer bull ewe sheep lamb goat sow pig piglet horse pony foal dog cat bird fish child",
+}
+_PLURALS = {"calf": "calves", "child": "children", "sheep": "sheep", "fish": "fish", "premises": "premises"}
+
+
+class Nouns(NamedTuple):
+    """What the output calls the groups, and what is counted within them."""
+
+    herd: str
+    herds: str
+    animal: str
+    animals: str
+
 
 @dataclass(frozen=True)
 class Settings:
-    """Plain JSON, so that it can be saved."""
+    """The options of `hs.fit_risk`, in plain JSON types so that they can be saved."""
 
     formula: str
     event: str | None = None
+    trials: str | None = None
     method: str = "bayes"
     effects: str = "normal"
     priors: str = "weak"
@@ -30,10 +53,8 @@ class Settings:
         if self.method == "ml" and self.priors != "weak":
             raise HerdstatError("Maximum likelihood has no priors. Leave priors out, or use method='bayes'.")
         formula = self.specification.mean_formula
-        if len(formula.outcome) > 1:
-            raise FormulaError("A risk model needs a row for each animal and a yes/no outcome, not cbind().")
         terms = formula.random
-        if len(terms) != 1 or len(terms[0].group) > 1 or terms[0].effects.variables:
+        if len(terms) != 1 or len(terms[0].group) > 1 or terms[0].effects.variables or formula.serial:
             raise FormulaError(
                 f"A risk model has exactly one random term, an intercept for the herd such as (1|herd), which "
                 f"{self.formula!r} does not. For other random terms, use fit with the binomial family."
@@ -41,9 +62,9 @@ class Settings:
         if not formula.fixed.algebra:
             raise FormulaError(f"{self.formula!r} has no fixed term. Keep its intercept.")
 
-    @property
+    @cached_property
     def specification(self) -> Specification:
-        return Specification(self.formula, "binomial", event=self.event)
+        return Specification(self.formula, "binomial", event=self.event, trials=self.trials)
 
     @property
     def herd_column(self) -> str:
@@ -52,3 +73,25 @@ class Settings:
     @property
     def is_skewed(self) -> bool:
         return self.effects == "skew-normal"
+
+    @property
+    def outcome_name(self) -> str:
+        """What the risk is of: 'ketosis', 'bhba > 1.2' or 'gait = lame'."""
+        specification = self.specification
+        quotient = specification.mean_formula.outcome[0].ratio if specification.has_trials else None
+        name = quotient[0].text if quotient else specification.outcome_name
+        return name if self.event is None else f"{name} = {self.event}"
+
+    @cached_property
+    def nouns(self) -> Nouns:
+        return nouns_for(self.herd_column)
+
+
+def nouns_for(column: str) -> Nouns:
+    """From the name of the column of groups: `farm_id` gives farms of animals, and `calf` gives calves with results."""
+    word = _NUMBER_OF.sub("", column.casefold())
+    for member, groups in _MEMBERS.items():
+        if word in groups.split():
+            several = _PLURALS.get(word) or re.sub("chs$", "ches", re.sub("ys$", "ies", f"{word}s"))
+            return Nouns(word, several, member, f"{member}s")
+    return Nouns(f"'{column}' group", f"'{column}' groups", "animal", "animals")

@@ -1,26 +1,35 @@
-"""Learn how far an expert can be trusted, from herds whose outcomes are known."""
+"""How far an expert can be trusted: learned from herds whose outcomes are known, and applied to new opinions."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, softmax
+from scipy.special import logsumexp, ndtri, softmax
 
-from herdstat.families.elementary import logistic
-from herdstat.risk.cows import Cows
-from herdstat.risk.scoring.grid import MIDDLES, Draws
-from herdstat.risk.scoring.ratings import log_chance
+from herdstat.errors import HerdstatError, did_you_mean
+from herdstat.risk.animals import Animals
+from herdstat.risk.estimates import Parameters
+from herdstat.risk.herd_effects import CELLS, MIDDLES, EffectGrid, Ratings, log_chance
+from herdstat.risk.opinions import UNNAMED
+from herdstat.risk.settings import Nouns
 from herdstat.runtime.arrays import Floats, Ints
-from herdstat.runtime.jit import lean_kernel
 
-_TRUSTS = np.linspace(-1, 1, 101)
-_NONE = len(_TRUSTS) // 2
+Trust = float | Mapping[str, float] | None
+
+_TRUSTS = np.linspace(0, 1, 51)
 _CLEARLY_REVERSED = 3.0  # in log-likelihood
+_CHOOSING = (
+    "Give trust (--trust in the command), the correlation between the expert's judgement and the true risk: 0 "
+    "ignores the expert, 0.3 suits an untested one, 0.6 one who puts 7 of 10 {0} in the right half, and 1 one who is "
+    "never wrong. Or fit the model with the expert's opinions on its own {0}, and it learns the trust."
+)
 
 
 @dataclass(frozen=True)
 class Expert:
-    """One expert on one scale, in plain JSON."""
+    """One expert on one scale."""
 
     name: str
     levels: int
@@ -31,48 +40,118 @@ class Expert:
     cuts: list[float]
     """Between the levels, as normal scores."""
     seems_reversed: bool
+    posterior: list[tuple[float, float]]
+    """Each trust that is not ruled out, with its probability."""
+
+    def __post_init__(self) -> None:
+        is_usable = self.posterior and all(0 <= trust <= 1 and 0 < chance <= 1 for trust, chance in self.posterior)
+        if not is_usable or len(self.cuts) != self.levels - 1 or not (np.diff(self.cuts) > 0).all():
+            raise ValueError("an expert's trust or cuts are out of range")
 
 
-def learn_experts(estimate: Floats, cows: Cows, opinions: pd.DataFrame) -> tuple[Expert, ...]:
-    if opinions.empty or (opinions := opinions[cows.sizes[opinions["herd"]] > 0]).empty:
+def require_trust(trust: Trust) -> None:
+    for value in trust.values() if isinstance(trust, Mapping) else [] if trust is None else [trust]:
+        if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+            raise HerdstatError(f"trust must be a number from 0 to 1, or one for each expert, not {value!r}.")
+
+
+def learn_experts(estimate: Parameters, animals: Animals, opinions: pd.DataFrame) -> tuple[Expert, ...]:
+    """Only the opinions on the herds of `animals` count."""
+    if opinions.empty or (opinions := opinions[animals.sizes[opinions["herd"]] > 0]).empty:
         return ()
-    draws = Draws.of(estimate[None])
-    herds, places = np.unique(opinions["herd"], return_inverse=True)
-    place_of = np.full(len(cows.labels), -1)
-    place_of[herds] = np.arange(len(herds))
-    logs = np.tile(draws.log_prior[:, 0], (len(herds), 1))
-    predictor = cows.design @ estimate[:-2] + cows.offset
-    _add_outcomes(predictor, cows.outcome, place_of[cows.herd], draws.sd[0] * MIDDLES, logs)
-    beliefs, level = softmax(logs, axis=1), opinions["level"].to_numpy()
+    grid, (herds, places) = EffectGrid(estimate), np.unique(opinions["herd"], return_inverse=True)
+    rows = np.flatnonzero(np.isin(animals.herd, herds))
+    rows = rows[np.argsort(animals.herd[rows], kind="stable")]
+    logs = grid.log_likelihoods(animals, rows, np.searchsorted(herds, animals.herd[rows]))[:, 0]
+    beliefs, level = softmax(logs + grid.log_prior, axis=1), opinions["level"].to_numpy()
     return tuple(
-        _learn(str(name), int(levels), level[rows], beliefs[places[rows]], draws.scores[:, 0])
-        for (name, levels), rows in sorted(opinions.groupby(["expert", "levels"]).indices.items())
+        _learn(str(name), int(levels), level[own], places[own], beliefs, grid.scores[0])
+        for (name, levels), own in sorted(opinions.groupby(["expert", "levels"]).indices.items())
     )
 
 
-def _learn(name: str, levels: int, level: Ints, beliefs: Floats, scores: Floats) -> Expert:
-    """`beliefs` is (herds, cells): where each herd's effect lies, by its cows alone."""
+def _learn(name: str, levels: int, level: Ints, herd: Ints, beliefs: Floats, scores: Floats) -> Expert:
+    """`beliefs` is (herds, cells): where each herd's effect lies, by its animals alone."""
     # Whatever the trust, what the expert sees is standard normal, so the levels' shares fix the cuts.
     counts = np.bincount(level - 1, minlength=levels) + 0.5
-    edges = ndtri(np.append(0, counts.cumsum()) / counts.sum())
-    loglik = np.zeros(len(_TRUSTS))
+    edges, trusts = ndtri(np.append(0, counts.cumsum()) / counts.sum()), np.append(_TRUSTS, -_TRUSTS[5::5])
+    loglik = np.zeros(len(trusts))
     for given in np.unique(level):
-        chances = np.exp(log_chance(scores[:, None], edges[given - 1], edges[given], _TRUSTS))
-        loglik += np.log(beliefs[level == given] @ chances + 1e-300).sum(axis=0)
-    # Half the prior is on an expert who knows nothing, so that a few lucky guesses earn little.
-    trusts = _TRUSTS[_NONE:]
-    posterior = softmax(loglik[_NONE:] + np.log(np.append(_NONE, np.ones(_NONE))))
-    lower, upper = trusts[np.searchsorted(posterior.cumsum(), [0.025, 0.975])]
-    trust, seems_reversed = float(posterior @ trusts), bool(loglik.max() - loglik[_NONE:].max() > _CLEARLY_REVERSED)
-    lower, upper = min(round(float(lower), 2), trust), max(round(float(upper), 2), trust)
-    return Expert(name, levels, len(level), trust, lower, upper, edges[1:-1].tolist(), seems_reversed)
+        chances = np.exp(np.maximum(log_chance(scores[:, None], edges[given - 1], edges[given], trusts), -100.0))
+        loglik += np.log(beliefs[herd[level == given]] @ chances).sum(axis=0)
+    if_right, prior = loglik[: len(_TRUSTS)], np.ones(len(_TRUSTS))
+    prior[0] = prior[1:].sum()  # half is on an expert who knows nothing, so that a few lucky guesses earn little
+    posterior = softmax(if_right + np.log(prior))
+    trust, seems_reversed = float(posterior @ _TRUSTS), bool(loglik.max() - if_right.max() > _CLEARLY_REVERSED)
+    lower, upper = _TRUSTS[np.searchsorted(posterior.cumsum(), [0.025, 0.975])].round(2).tolist()
+    likely = [pair for pair in zip(_TRUSTS.round(2).tolist(), posterior.tolist(), strict=True) if pair[1] > 1e-6]
+    cuts = edges[1:-1].tolist()
+    return Expert(name, levels, len(level), trust, min(lower, trust), max(upper, trust), cuts, seems_reversed, likely)
 
 
-@lean_kernel
-def _add_outcomes(predictor: Floats, outcome: Floats, place: Ints, effects: Floats, logs: Floats) -> None:
-    """logs[place[i], g] += log Bernoulli(outcome[i] | predictor[i] + effects[g]), unless place[i] is −1."""
-    for cow in range(len(predictor)):
-        if place[cow] >= 0:
-            row, sign, own = logs[place[cow]], 1.0 - 2.0 * outcome[cow], predictor[cow]
-            for cell in range(len(effects)):
-                row[cell] -= logistic(sign * (own + effects[cell]))[0]
+def equal_slices(n_herds: int, herd: Ints, lowest: Ints, highest: Ints, levels: int) -> Ratings:
+    """For herds that certainly lie in the levels `lowest` to `highest`."""
+    spans, kind = np.unique((lowest - 1) * (levels + 1) + highest, return_inverse=True)
+    lower, upper = ndtri(np.array(np.divmod(spans, levels + 1)) / levels)[:, :, None]
+    return Ratings.of(n_herds, herd, kind, log_chance(MIDDLES, lower, upper, 1.0))
+
+
+def rate_herds(
+    opinions: pd.DataFrame, experts: Sequence[Expert], trust: Trust, labels: Sequence[str], nouns: Nouns
+) -> tuple[Ratings, list[str]]:
+    """What the opinions say, and sentences on how they count. Of one expert's scales for a herd, only the finest does.
+
+    A learned trust is uncertain, so an opinion's likelihood is averaged over its posterior.
+    """
+    finest = opinions.sort_values("levels", kind="stable").drop_duplicates(["herd", "expert"], keep="last")
+    notes, names = [], sorted(finest["expert"].unique())
+    if len(finest) < len(opinions):
+        notes.append(f"Where an expert scored one {nouns.herd} on several scales, the finest was used.")
+    for name in trust if isinstance(trust, Mapping) else ():
+        if name not in names:
+            raise HerdstatError(f"trust names '{name}', who gave no opinion.{did_you_mean(str(name), names)}")
+    herd, level, kind = finest["herd"].to_numpy(), finest["level"].to_numpy(), np.zeros(len(finest), int)
+    logs, floor, ceiling = list[Floats](), np.full(len(labels), -np.inf), np.full(len(labels), np.inf)
+    for (name, levels), rows in sorted(finest.groupby(["expert", "levels"]).indices.items()):
+        stated = trust.get(name) if isinstance(trust, Mapping) else trust
+        edges, who = ndtri(np.arange(levels + 1) / levels), "The expert" if name == UNNAMED else f"'{name}'"
+        if stated is None:
+            expert = _learned(name, levels, experts, nouns)
+            edges[1:-1], posterior = expert.cuts if expert.levels == levels else edges[1:-1], expert.posterior
+            source = f"{expert.trust:.2f} ({expert.lower:.2f} to {expert.upper:.2f}) on the scale of {levels}, learned "
+            source += f"from {expert.herds:,} {nouns.herds}"
+            source += "" if expert.name == name else f" scored by '{expert.name}'"
+            source += "" if expert.levels == levels else f" on a scale of {expert.levels}"
+        else:
+            posterior = [(stated, 1.0)]
+            source = f"{stated:.2f} on the scale of {levels}, as stated, with levels of equal size"
+        notes.append(f"{who} has a trust of {source}.")
+        (given, places), (trusts, chances) = np.unique(level[rows], return_inverse=True), np.transpose(posterior)
+        kind[rows] = len(logs) + places
+        logs += [logsumexp(log_chance(MIDDLES[:, None], edges[at - 1], edges[at], trusts), 1, chances) for at in given]
+        if stated == 1:
+            np.maximum.at(floor, herd[rows], edges[level[rows] - 1])
+            np.minimum.at(ceiling, herd[rows], edges[level[rows]])
+    if (clash := floor >= ceiling).any():
+        raise HerdstatError(
+            f"The experts disagree on {nouns.herd} '{labels[int(clash.argmax())]}', so they cannot all be right, as a "
+            "trust of 1 says. Give a trust below 1."
+        )
+    return Ratings.of(len(labels), herd, kind, np.reshape(logs, (-1, CELLS))), notes
+
+
+def learned_for(name: str, experts: Sequence[Expert]) -> list[Expert]:
+    """One for each scale. Opinions that name nobody are taken to be those of the model's only expert."""
+    if name == UNNAMED and len({expert.name for expert in experts}) == 1:
+        return list(experts)
+    return [expert for expert in experts if expert.name.casefold() == name.casefold()]
+
+
+def _learned(name: str, levels: int, experts: Sequence[Expert], nouns: Nouns) -> Expert:
+    if own := learned_for(name, experts):
+        return max(own, key=lambda expert: (expert.levels == levels, expert.herds, expert.levels))
+    names, advice = sorted({expert.name for expert in experts}), _CHOOSING.format(nouns.herds)
+    if not experts:
+        raise HerdstatError(f"This model has not learned how far to trust these opinions. {advice}")
+    whose = "These opinions have no column 'expert'" if name == UNNAMED else f"The expert '{name}' is new"
+    raise HerdstatError(f"{whose}, and the model learned a trust only for: {', '.join(names[:12])}. {advice}")

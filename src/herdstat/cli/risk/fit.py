@@ -1,7 +1,7 @@
 """`herdstat risk fit`."""
 
 from herdstat.cli.delivery import deliver
-from herdstat.cli.model_options import Event
+from herdstat.cli.model_options import Event, Trials
 from herdstat.cli.options import PRINT, File, Output, Save, Sheet
 from herdstat.cli.risk.shared import Effects, Method, Opinion, Priors, fitted_model
 
@@ -14,6 +14,7 @@ def command(
     method: Method = "bayes",
     effects: Effects = "normal",
     priors: Priors = "weak",
+    trials: Trials = None,
     event: Event = None,
     chains: int = 4,
     draws: int = 1000,
@@ -25,7 +26,7 @@ def command(
 ) -> None:
     """Fit a risk model, and learn how far to trust each expert.
 
-    `--out` writes the coefficients. For example:
+    `--out` writes the coefficients and odds ratios, and in a workbook every table. For example:
 
     ```
     herdstat example ketosis > cows.csv
@@ -37,17 +38,19 @@ def command(
     Parameters
     ----------
     formula
-        In quotes, with one random intercept for the herd.
+        The model in quotes, with one random intercept for the herd.
     chains
         How many chains are run.
     draws
-        The least for each chain. They are doubled until the chains are good.
+        The least number of draws in each chain. It is doubled until the chains pass their checks.
     seed
-        Seed of the sampler.
+        The seed of the sampler.
     jobs
-        1 keeps a large fit on one core.
+        The number of cores that a large fit may use.
     """
     output.check(file, *opinion or (), save=save)
-    options = {"method": method, "effects": effects, "priors": priors, "event": event, "chains": chains, "draws": draws}
-    model = fitted_model(formula, file, opinion, **options, sheet=sheet, seed=seed, jobs=jobs)
-    deliver(model, output, table=model.coefficients, save=save)
+    options = {"method": method, "effects": effects, "priors": priors, "trials": trials, "event": event}
+    model = fitted_model(
+        formula, file, opinion, **options, chains=chains, draws=draws, sheet=sheet, seed=seed, jobs=jobs
+    )
+    deliver(model, output, save=save)

@@ -33,18 +33,19 @@ def command(
     herd
         The column that names the herds.
     levels
-        Of the scale.
+        The number of levels on the expert's scale.
     expert
         The expert's name.
     about
         What the risk is of.
     show
-        Columns to show the expert, averaged by herd. Not the outcome.
+        Columns to show the expert, averaged by herd. Do not show the outcome.
     """
     from herdstat.results.calls import call_text
     from herdstat.results.files import inputs_of
     from herdstat.results.result import Origin
     from herdstat.risk.form import risk_form, write_form
+    from herdstat.risk.settings import nouns_for
 
     if output.out is None:
         raise HerdstatError("Name the form to write, as in --out form.xlsx.")
@@ -52,6 +53,7 @@ def command(
     options: dict[str, Any] = {"herd": herd, "levels": levels, "expert": expert, "about": about, "show": show}
     path, frame = write_form(file, output.out, **options, sheet=sheet)
     tell(f"Wrote {path}")
-    answer = f"{path.name} asks for each of these {len(frame):,} herds' risk of {about}, on a scale of 1 to {levels}."
+    which = f"each of these {len(frame):,} {nouns_for(herd).herds}"
+    answer = f"{path.name} asks for the risk of {about} in {which}, on a scale of 1 to {levels}."
     origin = Origin(call_text(risk_form, locals() | {"data": file}), inputs=inputs_of(file))
     deliver_frame(frame, "Scoring form", answer, origin, replace(output, out=None))

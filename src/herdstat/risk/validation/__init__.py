@@ -1,1 +1,0 @@
-"""How well each method predicts herds that it has not seen."""
