@@ -1,4 +1,9 @@
-"""Accuracy in new simulated herds (`herds`), and simulation-based calibration of the sampler (`calibration`)."""
+"""The risk model against known truth.
+
+    uv run python benchmarks/risk_accuracy.py [herds] [validation] [calibration]
+
+They measure accuracy in new herds, the AUC of `validate` against that in fresh herds, and the sampler's calibration.
+"""
 
 import os
 import sys
@@ -11,6 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 from scipy.special import expit
+from sklearn.metrics import roc_auc_score
 
 import herdstat as hs
 from herdstat.risk.example import HERD_SD, HERDS, simulated_survey, true_log_odds
@@ -67,6 +73,28 @@ def herds(replicates=100):
     )
 
 
+def one_predictor(random, slope, n_herds):
+    """Herds of 5 to 35 animals, with a herd SD of 1.3."""
+    herd = np.repeat(np.arange(n_herds), random.integers(5, 36, n_herds))
+    x = random.standard_normal(len(herd))
+    risk = expit(-1.5 + slope * x + random.normal(0, 1.3, n_herds)[herd])
+    return pd.DataFrame({"herd": herd, "x": x, "sick": random.random(len(herd)) < risk})
+
+
+def validation(replicates=200):
+    for n_herds, slope in ((30, 0.0), (30, 0.3), (30, 1.0), (10, 0.0), (10, 1.0)):
+        random, found = np.random.default_rng([n_herds, int(10 * slope), 9]), []
+        fresh = one_predictor(random, slope, 50_000)
+        rising = roc_auc_score(fresh["sick"], fresh["x"])
+        for seed in range(replicates):
+            model = hs.fit_risk("sick ~ x + (1|herd)", one_predictor(random, slope, n_herds), seed=seed)
+            truth = rising if model.coefficients["estimate"][1] > 0 else 1 - rising
+            row = model.validate(seed=seed, jobs=1).table.iloc[0]
+            found.append([truth, row["auc"], row["auc_lower"] <= truth <= row["auc_upper"]])
+        truth, auc, covered = np.mean(found, axis=0)
+        print(f"{n_herds} herds, slope {slope}: fresh {truth:.3f}, validate {auc:.3f}, covered {covered:.1%}")
+
+
 def ranks(seed, effects):
     """Of parameters drawn from the weak priors, among 99 posterior draws. None if the outcome has one value."""
     random, herd = np.random.default_rng([seed, 8]), np.repeat(np.arange(20), 10)
@@ -93,5 +121,5 @@ def calibration(replicates=300):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["herds", "calibration"]:
-        {"herds": herds, "calibration": calibration}[part]()
+    for part in sys.argv[1:] or ["herds", "validation", "calibration"]:
+        {"herds": herds, "validation": validation, "calibration": calibration}[part]()

@@ -10,7 +10,7 @@ from herdstat.risk.animals import Animals
 from herdstat.risk.diagnostics import diagnose
 from herdstat.risk.example import HERD_SD, simulated_survey
 from herdstat.risk.likelihood import HerdLikelihood
-from herdstat.risk.posterior import Normalised, Posterior, independent_axes
+from herdstat.risk.posterior import Normalised, Posterior, Straightened, independent_axes
 
 SCORES = np.linspace(-9, 9, 12_001)
 
@@ -48,7 +48,8 @@ def test_the_gradients_match_differences(priors, most_trials):
     animals, point = small_survey(2, most_trials), np.array([-0.7, 0.4, 0.1, 1.1])
     posterior = Posterior(animals, orthonormal(animals.columns), priors, True)
     posterior.likelihood.fall, mode = 25.0, posterior.mode()
-    for density in (posterior, Normalised(posterior, mode.top.x, independent_axes(posterior, mode))):
+    straight = Straightened(posterior, mode, posterior.rank)
+    for density in (posterior, straight, Normalised(straight, mode.top.x, independent_axes(posterior, mode))):
         differences = optimize.approx_fprime(point, lambda x, density=density: density(x[None])[0][0], 1e-7)
         assert density(point[None], True)[1][0] == pytest.approx(differences, abs=1e-4)
 
@@ -170,6 +171,12 @@ def test_rows_of_several_animals_give_what_single_animals_give(cows, method):
     assert ours[["auc", "brier"]].tolist() == pytest.approx(theirs[["auc", "brier"]].tolist(), rel=0.01)
     with pytest.raises(hs.HerdstatError, match="number of animals in each row"):
         model.predict_herds(grouped.drop(columns="n"))
+
+
+def test_a_collinear_term_is_dropped_and_named(cows):
+    model = hs.fit_risk("ketosis ~ bhba + I(2 * bhba) + (1|herd)", cows)
+    assert "were dropped: '2 * bhba'" in " ".join(str(model).split())
+    assert model.loglik == pytest.approx(hs.fit_risk("ketosis ~ bhba + (1|herd)", cows).loglik, abs=0.01)
 
 
 def test_a_factor_with_many_levels_and_few_cases_in_each_converges(cows):

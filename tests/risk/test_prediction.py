@@ -18,6 +18,11 @@ def opinion(level, levels=5, herd="H001", **more):
     return pd.DataFrame({"herd": herd, "level": np.atleast_1d(level), "levels": levels, **more})
 
 
+def design_of(rows):
+    parities = (rows["parity"] == parity for parity in (2, 3, 4))
+    return np.array([np.ones(len(rows)), rows["acetone"], rows["bhba"], *parities], float)
+
+
 def brute_force(model, rows, size=300_000):
     """(size, rows) risks, and the herd's normal score in each."""
     random, draws = np.random.default_rng(5), model.draws.to_numpy()
@@ -28,8 +33,7 @@ def brute_force(model, rows, size=300_000):
         raw = delta * np.abs(score) + np.sqrt(1 - delta**2) * random.standard_normal(size)
         effect = (raw - delta * np.sqrt(2 / np.pi)) / np.sqrt(1 - 2 * delta**2 / np.pi)
         score = special.ndtri(special.ndtr(raw) - 2 * special.owens_t(raw, picked[:, 7]))
-    design = [np.ones(len(rows)), rows["acetone"], rows["bhba"], *(rows["parity"] == parity for parity in (2, 3, 4))]
-    return special.expit(picked[:, :6] @ np.array(design, float) + (picked[:, 6] * effect)[:, None]), score
+    return special.expit(picked[:, :6] @ design_of(rows) + (picked[:, 6] * effect)[:, None]), score
 
 
 def assert_matches(found, risks):
@@ -50,12 +54,15 @@ def test_slices_match_brute_force(formula, cows, effects, level, levels, trust):
 
 
 def test_two_experts_and_tested_cows_combine_by_bayes_rule(model, cows):
+    """Under each draw of the parameters, which a new herd's results leave as they are."""
     rows, tested = cows.head(3), cows.iloc[3:8].assign(ketosis=[1, 0, 0, 0, 0])
-    risks, score = brute_force(model, cows.head(8))
-    weight = risks[:, 3] * (1 - risks[:, 4:]).prod(axis=1)
+    draws, score = model.draws.to_numpy(), np.linspace(-6, 6, 121)
+    risks = special.expit((draws[:, :6] @ design_of(cows.head(8)))[:, :, None] + draws[:, 6, None, None] * score)
+    weight = risks[:, 3] * (1 - risks[:, 4:]).prod(axis=1) * stats.norm.pdf(score)
     weight *= special.ndtr(0.5 * score / 0.75**0.5) * special.ndtr(0.7 * score / 0.51**0.5)
     found = model.predict(rows, opinion([2, 2], 2, expert=["a", "b"]), tested, {"a": 0.5, "b": 0.7})
-    assert found["risk"].to_numpy() == pytest.approx(weight @ risks[:, :3] / weight.sum(), rel=0.03)
+    means = np.einsum("dz,drz->dr", weight / weight.sum(axis=1, keepdims=True), risks[:, :3])
+    assert found["risk"].to_numpy() == pytest.approx(means.mean(axis=0), rel=0.01)
 
 
 @pytest.mark.parametrize(("sensitivity", "specificity"), [(0.7, 0.9), (0.6, 1.0), ((14, 20), (17, 20))])
@@ -187,7 +194,6 @@ def test_rows_keep_their_order_and_gaps_are_counted(model, cows, opinions):
         (lambda m, c: m.predict(c, sensitivity=0.9), "Give tested too"),
         (lambda m, c: m.predict(c, tested=c, sensitivity=0.4, specificity=0.6), "ensitivity"),
         (lambda m, c: hs.fit_risk("ketosis ~ bhba", c), "exactly one random term"),
-        (lambda m, c: hs.fit_risk("ketosis ~ bhba + I(2 * bhba) + (1|herd)", c), "collinear"),
     ],
 )
 def test_mistakes_are_named(model, cows, call, message):

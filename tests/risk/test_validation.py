@@ -62,14 +62,14 @@ def test_the_cross_validated_auc_is_that_in_fresh_herds(slope):
     random, gaps, covered = np.random.default_rng(1), [], 0
     fresh = herds_with(slope, random, 3000)
     rising = roc_auc_score(fresh["sick"], fresh["x"])
-    for _ in range(30):
+    for _ in range(80):
         model = hs.fit_risk("sick ~ x + (1|herd)", herds_with(slope, random), method="ml")
         truth = rising if model.coefficients["estimate"][1] > 0 else 1 - rising
-        row = model.validate(resamples=200, jobs=1).table.iloc[0]
+        row = model.validate(folds=5, resamples=200, jobs=1).table.iloc[0]
         gaps.append(row["auc"] - truth)
         covered += row["auc_lower"] <= truth <= row["auc_upper"]
     assert abs(np.mean(gaps)) < 0.02
-    assert covered >= 26
+    assert covered >= 70
 
 
 def test_a_model_without_predictors_has_an_auc_of_a_half(cows):

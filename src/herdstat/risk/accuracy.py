@@ -23,6 +23,7 @@ MEASURES = {
 
 _LEAST_RISK = 1e-12
 _MOST_WEIGHTS = 4_000_000
+_PER_NOISE, _MOST_ADDED = 2.0, 3.0  # set by simulating weak and useless predictors in 10 and 30 herds
 
 
 def rounded_log_odds(risk: Floats) -> Floats:
@@ -102,7 +103,7 @@ def resampled_limits(methods: list[HerdSums], noise: Floats, resamples: int, ran
 
     Percentile limits are stretched as a t interval on the herds would be. `noise` is, for each method, the share of
     its predictions' variance that the luck of the training herds makes. Folds that train on each other share that luck,
-    which resampling cannot see, and which adds as large a share to the variance of the AUC and the slope.
+    which resampling cannot see, and which adds to the variance of the AUC and the slope.
     """
     sums = np.array([method.sums for method in methods])
     n_herds, totals = sums.shape[2], []
@@ -117,11 +118,11 @@ def resampled_limits(methods: list[HerdSums], noise: Floats, resamples: int, ran
     worth = max(sizes.sum() ** 2 / (sizes @ sizes), 2.0)
     stretch = math.sqrt(worth / (worth - 1)) * stdtrit(worth - 1, 0.975) / ndtri(0.975)
     for method, share, total, found in zip(methods, noise, np.concatenate(totals, axis=2), limits, strict=True):
-        estimates = method.measures(method.sums.sum(axis=1))
+        estimates, added = method.measures(method.sums.sum(axis=1)), min(_PER_NOISE * share, _MOST_ADDED)
         for place, ((name, bounds), values) in enumerate(zip(MEASURES.items(), method.measures(total), strict=True)):
             if np.isfinite(values).any():
                 away = np.quantile(values[np.isfinite(values)], [0.025, 0.975]) - estimates[place]
-                wider = stretch * math.sqrt(1 + share if name in ("auc", "calibration_slope") else 1)
+                wider = stretch * math.sqrt(1 + added if name in ("auc", "calibration_slope") else 1)
                 found[place] = np.clip(estimates[place] + wider * away, *bounds)
     return limits
 

@@ -171,9 +171,8 @@ def read_tested(settings: Settings, coding: Coding, data: Data, labels: Sequence
             "scored."
         )
     tested = replace(tested, herd=places, labels=labels).take(~elsewhere)
-    notes.append(
-        f"{tested.sizes.sum():,} were used, in {np.count_nonzero(tested.sizes):,} of {len(labels):,} {nouns.herds}."
-    )
+    where = f", in {np.count_nonzero(tested.sizes):,} of {len(labels):,} {nouns.herds}" if len(labels) > 1 else ""
+    notes.append(f"{tested.sizes.sum():,} {'was' if tested.sizes.sum() == 1 else 'were'} used{where}.")
     return tested, [f"Tested {nouns.animals}: {note}" for note in notes]
 
 

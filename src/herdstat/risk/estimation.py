@@ -21,7 +21,7 @@ from herdstat.model.sample import Sample
 from herdstat.risk.animals import Animals
 from herdstat.risk.diagnostics import are_good, diagnose
 from herdstat.risk.estimates import Intervals, Parameters, RiskEstimates, Sampling, number_of_draws, representatives
-from herdstat.risk.posterior import Normalised, Posterior, independent_axes, subsampled
+from herdstat.risk.posterior import Normalised, Posterior, Straightened, independent_axes, subsampled
 from herdstat.risk.samplers import run_chains
 from herdstat.risk.settings import Settings
 from herdstat.runtime.arrays import Bools, Floats, Ints
@@ -36,16 +36,20 @@ def sample_posterior(animals: Animals, settings: Settings, random: np.random.Gen
     posterior, kept = Posterior(animals, basis, settings.priors, settings.is_skewed), _kept(basis)
     mode, varies = posterior.mode(), np.append(kept, [True, settings.is_skewed])
     cheaper = subsampled(posterior, mode, random)
-    density = Normalised(cheaper or posterior, mode.top.x, independent_axes(posterior, mode))
+    straight = Straightened(cheaper or posterior, mode, posterior.rank)
+    density = Normalised(straight, mode.top.x, independent_axes(posterior, mode))
+
+    def points_of(scores: Floats) -> Floats:
+        return straight.points(density.points(scores.reshape(-1, posterior.size)))
 
     def diagnose_scores(scores: Floats) -> Floats:
-        table = posterior.parameters(density.points(scores.reshape(-1, posterior.size))).table()
+        table = posterior.parameters(points_of(scores)).table()
         return diagnose(table[:, varies].reshape(scores.shape))
 
     sampler, chains, found = run_chains(
         density, posterior.size, settings.chains, settings.draws, diagnose_scores, random
     )
-    points = density.points(chains.reshape(-1, posterior.size))
+    points = points_of(chains)
     diagnostics = np.full((3, len(kept) + 1 + settings.is_skewed), np.nan)
     drawn, diagnostics[:, varies[: diagnostics.shape[1]]] = posterior.parameters(points), found
     table = drawn.table()

@@ -148,7 +148,7 @@ class HeldOutScores:
             np.hstack([fold.log_odds for fold in folds])[:, order],
             np.concatenate([fold.risks[:, None] > fold.cutoffs[:, :, None] for fold in folds], axis=2)[..., order],
             np.stack([fold.cutoffs for fold in folds], axis=1),
-            np.minimum(noise, 1.0),
+            noise,
             outlooks,
         )
 

@@ -175,6 +175,32 @@ def subsampled(posterior: Posterior, mode: Mode, random: np.random.Generator) ->
     return None
 
 
+class Straightened:
+    """The density of points whose coefficients follow the herd SD in a straight line, and not its logarithm.
+
+    Near an SD of zero the coefficients no longer move with it, which bends the posterior's tail out of a sampler's
+    reach. Straightening it changes no volume, and nothing at the mode.
+    """
+
+    def __init__(self, density: LogDensity, mode: Mode, rank: int) -> None:
+        self._density, self._rank, self._centre = density, rank, mode.top.x[rank]
+        self._slopes = np.zeros(len(mode.covariance))
+        self._slopes[:rank] = mode.covariance[rank, :rank] / mode.covariance[rank, rank]
+
+    def points(self, straight: Floats) -> Floats:
+        away = self._away(straight)
+        return straight + np.outer(np.expm1(away) - away, self._slopes)
+
+    def _away(self, straight: Floats) -> Floats:
+        return np.minimum(straight[:, self._rank] - self._centre, 100.0)
+
+    def __call__(self, straight: Floats, with_gradient: bool = False) -> tuple[Floats, Floats]:
+        value, gradient = self._density(self.points(straight), with_gradient)
+        if with_gradient:
+            gradient[:, self._rank] += gradient @ self._slopes * np.expm1(self._away(straight))
+        return value, gradient
+
+
 class Normalised:
     """The density of scores that are nearly standard normal, even where the posterior is far from normal.
 

@@ -118,7 +118,7 @@ def herds(figure: Figure, result: "HerdReport", rows: list[dict[str, Any]]) -> N
     axes.scatter(expected, places, 20, colours, zorder=3)
     axes.set_yticks(places, [shorten(row["name"], 30, placeholder="…") for row in rows])
     axes.set(xlim=(0, None), ylim=(len(rows) - 0.4, -0.6), xlabel=f"Expected {result.settings.outcome_name}")
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
     axes.grid(axis="x")
 
 
