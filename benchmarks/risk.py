@@ -1,4 +1,10 @@
-"""The risk model beside rstanarm (`peer`), and at national scale (`scale`), on one thread."""
+"""The speed of the risk model, on one thread.
+
+    uv run --group benchmarks python benchmarks/risk.py [peer] [scale] [levels] [national] [first]
+
+They time the sampler beside rstanarm, scoring a million cows, a factor of more and more levels, fitting and validating
+on 1.7 million cows, and each command with nothing compiled. To compare two releases, run it with each one's Python.
+"""
 
 import os
 import resource
@@ -6,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from peers import ONE_THREAD, rscript
@@ -14,7 +21,6 @@ os.environ.update(ONE_THREAD)
 
 import numpy as np
 import pandas as pd
-from arviz_stats.base import array_stats
 
 import herdstat as hs
 from herdstat.risk.example import HERD_SD, simulated_survey
@@ -28,6 +34,8 @@ def timed(call):
 
 
 def peer():
+    from arviz_stats.base import array_stats
+
     cows = hs.example("ketosis")
     hs.fit_risk(FORMULA, cows)
     model, seconds = timed(lambda: hs.fit_risk(FORMULA, cows, seed=1))
@@ -69,6 +77,45 @@ def scale():
         print(f"{name}: {seconds:.1f} s; peak so far {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
 
 
+def levels():
+    cows = hs.example("ketosis")
+    hs.fit_risk(FORMULA, cows)
+    for count in (20, 40, 80, 160):
+        frame = cows.assign(breed=np.random.default_rng(count).integers(count, size=len(cows)))
+        model, seconds = timed(partial(hs.fit_risk, "ketosis ~ acetone + bhba + C(breed) + (1|herd)", frame))
+        print(f"{count} levels: {seconds:.2f} s; converged: {model.converged}", flush=True)
+
+
+def national():
+    hs.fit_risk(FORMULA, hs.example("ketosis")).validate(folds=2)
+    random = np.random.default_rng(2)
+    scores, noise = random.standard_normal((2, 118_000))
+    data, level = simulated_survey(random, HERD_SD * scores, 1_678_000), np.digitize(scores + noise, [-1, 0, 1]) + 1
+    opinion = pd.DataFrame({"herd": data["herd"].unique(), "level": level, "levels": 4})
+    model, seconds = timed(lambda: hs.fit_risk(FORMULA, data, opinion))
+    print(f"fit_risk, {len(data):,} cows with opinions: {seconds:.1f} s", flush=True)
+    print(f"validate: {timed(model.validate)[1]:.1f} s")
+
+
+def first():
+    fit = ["fit", "cows.csv", FORMULA]
+    commands = {
+        "fit": [*fit, "--save", "risk.json"],
+        "fit by ml": [*fit, "--method", "ml"],
+        "predict": ["predict", "risk.json", "cows.csv"],
+        "predict, herds": ["predict", "risk.json", "cows.csv", "--herds"],
+        "validate": ["validate", "cows.csv", FORMULA],
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        hs.example("ketosis").to_csv(f"{folder}/cows.csv", index=False)
+        for name, words in commands.items():
+            command = [Path(sys.executable).with_name("herdstat"), "risk", *words]
+            empty = os.environ | {"HERDSTAT_CACHE": f"{folder}/{name}"}
+            _, seconds = timed(partial(subprocess.run, command, cwd=folder, env=empty, check=True, capture_output=True))
+            print(f"first run of risk {name}: {seconds:.1f} s", flush=True)
+
+
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["peer", "scale"]:
-        {"peer": peer, "scale": scale}[part]()
+    parts = {part.__name__: part for part in (peer, scale, levels, national, first)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
