@@ -22,10 +22,8 @@ from threadpoolctl import threadpool_limits
 from timing import best_time
 
 import herdstat as hs
-from herdstat.trajectories.em.driver import NARROWEST_RATIO, SMALL_CLUSTER_FACTOR
-from herdstat.trajectories.mixture import run_em
-from herdstat.trajectories.models import Model
-from herdstat.trajectories.sample import Geometry, arrange
+from herdstat.trajectories.cholesky.em import NARROWEST_RATIO, SMALL_CLUSTER_FACTOR
+from herdstat.trajectories.cholesky.mixture import CholeskyModel, Space, run_em
 
 PEER_NAMES = {"EEA": ("tied", "EEE"), "VVA": ("full", "VVV")}
 TOLERANCE = 1e-6
@@ -64,9 +62,11 @@ def race(values, start, name):
     peer.set_params(weights_init=weights, means_init=[group.mean(0) for group in groups], precisions_init=precisions)
 
     def ours():
-        arranged = arrange(values, Geometry(np.arange(times, dtype=float)))
+        arranged = Space("magnitude", np.arange(times, dtype=float)).herds(values)
         partitions = start[arranged.rows][None]
-        return run_em(arranged, Model(clusters, name), partitions=partitions, steps=5000, tolerance=TOLERANCE)[0]
+        return run_em(arranged, CholeskyModel(clusters, name), partitions=partitions, steps=5000, tolerance=TOLERANCE)[
+            0
+        ]
 
     (fit, seconds), (_, peer_seconds) = best_time(ours), best_time(lambda: peer.fit(values))
     relative = TOLERANCE * herds / abs(fit.trace[-1])
@@ -107,7 +107,7 @@ def speed():
 
 def has_collapsed(weights, covariances, herds, name):
     """herdstat's own rule, applied to a peer's solution."""
-    fewest = Model(len(weights), name).fewest_herds(covariances.shape[-1])
+    fewest = CholeskyModel(len(weights), name).fewest_herds(covariances.shape[-1])
     sizes = np.array(weights) * herds
     if name == "EEA":
         return sizes.min() <= fewest - 0.5
@@ -123,7 +123,7 @@ def optima(sets=10, first_seed=0):
     for herds, times in [(39, 4), (300, 6)]:
         for seed in range(int(first_seed), int(first_seed) + int(sets)):
             values = simulate(np.random.default_rng([herds, seed]), herds, times, 3, [0.0, 1.0, 2.0][seed % 3])[1]
-            table = hs.cluster(wide(values), clusters=range(2, 7), resamples=0, jobs=1).table
+            table = hs.cluster(wide(values), clusters=range(2, 7), method="mixture", resamples=0, jobs=1).table
             table = table.query("distribution == 'normal' and means == 'free'").set_index(["clusters", "covariance"])
             for clusters in (2, 3, 4):
                 for name, (sklearn_name, mclust_name) in PEER_NAMES.items():

@@ -1,19 +1,197 @@
-"""How often the default search finds the truth, on simulated herds seen in four years.
+"""How often the default search finds the truth, on simulated herds.
 
-python benchmarks/trajectories_accuracy.py [SETS [SCENARIO ...]]     a scenario is a prefix, such as shape/none
-python benchmarks/trajectories_accuracy.py large HERDS ...         one set of each kind, in place of sets of 39
+python benchmarks/trajectories_accuracy.py designs HERDS SETS [NAME ...]    each design by each way, also with gaps
+python benchmarks/trajectories_accuracy.py random SETS [FIRST_SEED]     designs that are themselves drawn at random
+python benchmarks/trajectories_accuracy.py small SETS [SCENARIO ...]    39 herds; a scenario is a prefix, as shape/two
+python benchmarks/trajectories_accuracy.py calibration HERDS SETS       whether probabilities of membership come true
 """
 
 import sys
+from collections import Counter
 from functools import partial
 from itertools import product
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 import herdstat as hs
-from herdstat.runtime.parallel import parallel_map
-from herdstat.trajectories.space import WAYS
+
+WAYS = ("trend", "magnitude", "shape")
+MISSED = 0.15
+RISE = np.linspace(-1, 1, 4)
+COURSES = {
+    "trend": np.array([RISE, -RISE, 0 * RISE]),
+    "magnitude": np.array([[-1.0] * 4, [1] * 4, [0] * 4]),
+    "shape": np.array([RISE, -RISE, [-1, 1, 1, -1]]),
+}
+
+
+class Herds:
+    """Draws one data set: the herds' true values, and then their animals."""
+
+    def __init__(self, herds, by, *seed):
+        self.count, self.by, self.random = herds, by, np.random.default_rng(seed)
+
+    def true(self, herd_sd=0.0, visit_sd=0.0, groups=1, effect=0.0):
+        self.kinds = np.arange(self.count) % groups
+        level, visits = self.random.normal(size=(self.count, 1)), self.random.normal(size=(self.count, 4))
+        return effect * COURSES[self.by][self.kinds] + herd_sd * level + visit_sd * visits
+
+    def rows(self, true, draw=lambda true: true, animals=(1, 1)):
+        sizes = self.random.integers(animals[0], animals[1] + 1, len(true)).repeat(true.shape[1])
+        herd, time = (index.ravel().repeat(sizes) for index in np.indices(true.shape))
+        return pd.DataFrame({"herd": herd, "time": time, "y": draw(true.ravel().repeat(sizes))})
+
+    def missed(self, frame, share):
+        is_kept = self.random.random((self.count, frame["time"].max() + 1)) >= share
+        return frame[is_kept[frame["herd"], frame["time"]]]
+
+    def positive(self, logit):
+        return (self.random.random(len(logit)) < expit(logit)).astype(int)
+
+    def normal(self, sd):
+        return lambda mean: self.random.normal(mean, sd)
+
+    def lognormal(self, sd):
+        return lambda log: self.random.lognormal(log, sd)
+
+    def negbin(self, theta):
+        return lambda log: self.random.negative_binomial(theta, theta / (theta + np.exp(log)))
+
+    def score(self, logit):
+        return 1 + np.digitize(self.random.logistic(logit), [-1, 1])
+
+
+def half_free(h):
+    """Half are always 0, and half around 60 ± 8. Those rise for trend. For shape, which omits flat herds, some fall."""
+    course = {"magnitude": 0, "trend": RISE, "shape": COURSES["shape"][np.arange(h.count) // 2 % 2]}[h.by]
+    return h.rows((60 + 25 * course + h.true(0, 8)) * (np.arange(h.count)[:, None] % 2))
+
+
+UNEVEN = (3, 120)
+DESIGNS = {
+    # name: the true number of clusters, and the data
+    "positive-uneven": (1, lambda h: h.rows(h.true() - np.log(9), h.positive, UNEVEN)),
+    "positive-tens": (1, lambda h: h.rows(h.true() - np.log(9), h.positive, (10, 10))),
+    "normal-uneven": (1, lambda h: h.rows(50 + h.true(3, 2), h.normal(15), UNEVEN)),
+    "random-scores": (1, lambda h: h.rows(h.true()[:, :3], lambda true: h.random.integers(1, 4, len(true)))),
+    "lognormal": (1, lambda h: h.rows(4 + h.true(0.8), h.lognormal(0.5))),
+    "lognormal-uneven": (1, lambda h: h.rows(4 + h.true(0.6, 0.3), h.lognormal(1), UNEVEN)),
+    "negbin": (1, lambda h: h.rows(3 + h.true(0.7), h.negbin(1))),
+    "negbin-uneven": (1, lambda h: h.rows(1 + h.true(0.8, 0.3), h.negbin(0.5), UNEVEN)),
+    "logit-normal": (1, lambda h: h.rows(h.true(1, 0.3) + 0.3 * RISE - 1.2, h.positive, UNEVEN)),
+    "half-free": (2, half_free),
+    "prevalences-2": (2, lambda h: h.rows(h.true(0.3, 0.2, 2, 1.5) - 1, h.positive, UNEVEN)),
+    "prevalences-3": (3, lambda h: h.rows(h.true(0.3, 0.2, 3, 2) - 0.5, h.positive, UNEVEN)),
+    "counts-2": (2, lambda h: h.rows(3 + h.true(0.2, 0, 2, 1.5), h.negbin(10))),
+    "counts-3": (3, lambda h: h.rows(2.5 + h.true(0.25, 0.15, 3, 2), h.negbin(1), (3, 30))),
+    "scores-2": (2, lambda h: h.rows(h.true(0.3, 0.2, 2, 1.5), h.score, (5, 40))),
+    "scores-3": (3, lambda h: h.rows(h.true(0.3, 0.2, 3, 2.2), h.score, (5, 40))),
+    "skewed-3": (3, lambda h: h.rows(4 + h.true(0.3, 0, 3, 2), h.lognormal(0.3))),
+    # One population that breaks the model.
+    "misfit-t3": (1, lambda h: h.rows(50 + h.true(5, 4) / np.sqrt(h.random.chisquare(3, (h.count, 1)) / 3))),
+    "misfit-uniform": (1, lambda h: h.rows(h.random.uniform(0, 100, (h.count, 1)) + h.true(0, 4))),
+    "misfit-gamma": (1, lambda h: h.rows(h.random.gamma(2, 20, (h.count, 1)) + h.true(0, 3))),
+    "misfit-walk": (1, lambda h: h.rows(60 + h.true(0, 8).cumsum(axis=1))),
+    "misfit-floor": (1, lambda h: h.rows(np.maximum(9 + h.true(10, 5) + 4 * RISE, 0))),
+    "misfit-beta": (1, lambda h: h.rows(h.true() + np.log(h.random.gamma(1, 0.1, (h.count, 1))), h.positive, UNEVEN)),
+    "misfit-titres": (1, lambda h: h.rows(10 * 2 ** np.rint(4 + h.true(1.2, 0.6)).clip(0, 8))),
+    "misfit-typos": (1, lambda h: h.rows((50 + h.true(5, 4)) * np.where(h.random.random((h.count, 4)) < 0.005, 10, 1))),
+}
+
+
+def clustered(frame, by, **options):
+    return hs.cluster(frame, "herd", "time", "y", by, resamples=0, jobs=1, **options)
+
+
+def designs(herds, sets, *wanted):
+    for name, (truth, draw) in DESIGNS.items():
+        if wanted and not name.startswith(wanted):
+            continue
+        cells = []
+        for by, missed in product(WAYS, (0, MISSED)):
+            right = 0
+            for seed in range(int(sets)):
+                drawn = Herds(int(herds), by, 31, seed, int(herds), missed > 0, *name.encode())
+                right += clustered(drawn.missed(draw(drawn), missed), by).n_clusters == truth
+            cells.append(f"{by if not missed else 'with gaps'} {right:3}")
+        print(f"{herds} herds, {name:17} right of {sets}: {', '.join(cells)}", flush=True)
+
+
+def random_design(seed):
+    """One to five clusters of unlike size, 8 SDs apart or more, in any kind of outcome at 3 to 10 uneven times."""
+    random = np.random.default_rng([22, seed])
+    by, groups = WAYS[seed % 3], int(random.choice([1, 1, 1, 2, 3, 4, 5]))
+    herds, visits = int(np.exp(random.uniform(np.log(30), np.log(400)))) + 8 * groups, random.integers(3, 11)
+    times = np.cumsum(random.integers(1, 4, visits))
+    line = (times - times.mean()) / times.std()
+    h = Herds(herds, by, 23, seed)
+    kinds = random.permutation(
+        np.r_[np.arange(groups).repeat(6), random.choice(groups, herds - 6 * groups, p=random.dirichlet([2] * groups))]
+    )
+    memory = random.uniform(0, 0.8) ** np.abs(np.subtract.outer(times, times))
+    covariance = 0.15**2 * (memory + random.uniform(0, 2))
+    spread = np.linalg.cholesky(covariance)
+    if by == "trend":
+        courses = (
+            np.linspace(-1, 1, groups)[:, None] * line * 5 * (groups - 1) * np.sqrt(line @ covariance @ line) / visits
+        )
+    else:
+        for _ in range(10_000):
+            courses = random.normal(size=(groups, visits))
+            if by == "shape":
+                courses = (courses - courses.mean(axis=1, keepdims=True)) / courses.std(axis=1, keepdims=True)
+            white = np.linalg.solve(spread, courses.T).T
+            if (np.linalg.norm(white[:, None] - white, axis=2) + 99 * np.eye(groups)).min() > 8:
+                break
+    if groups == 1:
+        courses, spread = courses * random.uniform(0, 0.5), spread * random.uniform(0.5, 4)
+    true = courses[kinds] + random.normal(size=(herds, visits)) @ spread.T
+    kind, frame = [
+        ("normal", lambda: h.rows(100 + 10 * true, h.normal(4), (5, 60))),
+        ("lognormal", lambda: h.rows(np.exp(3 + true))),
+        ("prevalence", lambda: h.rows(true - random.uniform(0, 1), h.positive, (80, 300))),
+        ("count", lambda: h.rows(2 + true, h.negbin(2), (20, 80))),
+        ("score", lambda: h.rows(true, h.score, (80, 200))),
+    ][seed // 3 % 5]
+    frame = h.missed(frame(), random.uniform(0, 0.15))
+    return by, kind, kinds, frame.assign(time=times[frame["time"]])
+
+
+def random(sets, first_seed=0):
+    found = {}
+    for seed in range(int(first_seed), int(first_seed) + int(sets)):
+        by, _, kinds, frame = random_design(seed)
+        excess = clustered(frame, by).n_clusters - kinds.max() - 1
+        verdict = "right" if excess == 0 else "too many" if excess > 0 else "too few"
+        found.setdefault((by, "several" if kinds.any() else "one"), Counter())[verdict] += 1
+    for (by, truth), verdicts in sorted(found.items()):
+        print(f"{by}, {truth}: {dict(verdicts)}")
+
+
+def calibration(herds, sets):
+    """Two clusters that small herds cannot be told apart by. Each herd is of either with even chances."""
+    draws = {
+        "prevalence": lambda h: h.rows(h.true(0.2, 0.1, 2, 0.7) - 1.5, h.positive, UNEVEN),
+        "measurement": lambda h: h.rows(50 + h.true(1, 1, 2, 3), h.normal(15), UNEVEN),
+        "count": lambda h: h.rows(1 + h.true(0.15, 0.1, 2, 0.4), h.negbin(0.5), UNEVEN),
+        "score": lambda h: h.rows(h.true(0.15, 0.1, 2, 0.5), h.score, UNEVEN),
+    }
+    for by, (kind, draw) in product(WAYS, draws.items()):
+        placed = []
+        for seed in range(int(sets)):
+            drawn = Herds(int(herds), by, 24, seed)
+            found = clustered(drawn.missed(draw(drawn), MISSED), by, clusters=2).membership
+            is_right = found["cluster"] - 1 == drawn.kinds[found["id"]]
+            placed.append(found.assign(right=is_right if is_right.mean() > 0.5 else ~is_right))
+        placed = pd.concat(placed)
+        bands = placed.groupby(pd.cut(placed["probability"], [0.5, 0.8, 0.9, 0.99, 1]), observed=True)
+        cells = [
+            f"{band['probability'].mean():.1%} said, {band['right'].mean():.1%} of {len(band)}" for _, band in bands
+        ]
+        print(f"{herds} herds, {by}, {kind}: {'; '.join(cells)}", flush=True)
+
 
 HERDS, YEARS = 39, np.arange(4.0)
 KINDS = np.repeat(np.arange(4), [6, 12, 7, 14])
@@ -56,68 +234,48 @@ def two_clusters(by, distance, random):
     return level + errors + distance * SHAPES[2 * side[:, 0]] / np.sqrt(8)
 
 
-def clustered(values, by, **options):
+def wide_clustered(values, by, **options):
     frame = pd.DataFrame(values, columns=range(2007, 2011)).rename_axis("herd").reset_index()
-    return hs.cluster(frame, by=by, resamples=0, **options)
+    return hs.cluster(frame, by=by, resamples=0, jobs=1, **options)
 
 
 def chooses_one(by, noise, seed):
-    result = clustered(one_cluster(noise, np.random.default_rng([11, seed])), by)
-    return result.n_clusters == 1, result.table["clusters"][0] == 1
+    return wide_clustered(one_cluster(noise, np.random.default_rng([11, seed])), by).n_clusters == 1
 
 
-def finds_several(by, distance, seed):
-    result = clustered(two_clusters(by, distance, np.random.default_rng([13, seed])), by)
-    return result.n_clusters > 1, result.table["clusters"][0] > 1
+def number_found(by, distance, seed):
+    return wide_clustered(two_clusters(by, distance, np.random.default_rng([13, seed])), by).n_clusters
 
 
-def large(*sizes):
-    for herds, by, missed in product(map(int, sizes), WAYS, (0, 0.15)):
-        random, found = np.random.default_rng([14, herds]), []
-        for values in (one_cluster("rising", random, herds), four_clusters(by, random, herds)):
-            values[random.random(values.shape) < missed] = np.nan
-            result = clustered(values, by)
-            found.append(f"{result.n_clusters} (by BIC alone {result.table['clusters'][0]})")
-        print(f"{herds} herds by {by}, {missed:.0%} missed: {found[0]} for one, {found[1]} for four", flush=True)
-
-
-def recovery(kind, by, missed, gaps, seed):
+def recovery(kind, by, missed, seed):
     random = np.random.default_rng([12, seed])
     values = four_clusters(kind, random)
     values[random.random(values.shape) < missed] = np.nan
-    return clustered(values, by, gaps=gaps).agreement(dict(enumerate(KINDS))).adjusted_rand
+    return wide_clustered(values, by).agreement(dict(enumerate(KINDS))).adjusted_rand
 
 
-def main(sets=200, *wanted):
+def small(sets, *wanted):
     def run(name, task, describe):
-        if not wanted or any(name.startswith(start) for start in wanted):
-            print(f"{name}: {describe(np.array(parallel_map(task, range(int(sets)), label=name)))}", flush=True)
+        if not wanted or name.startswith(wanted):
+            print(f"{name}: {describe(np.array([task(seed) for seed in range(int(sets))]))}", flush=True)
 
     for by in WAYS:
         for noise in ("independent", "rising", "wandering", "skewed", "counts"):
-            run(
-                f"{by}/none/{noise}",
-                partial(chooses_one, by, noise),
-                lambda ones: "one cluster in {:.1%} (by BIC alone {:.1%})".format(*ones.mean(axis=0)),
-            )
+            run(f"{by}/none/{noise}", partial(chooses_one, by, noise), lambda ones: f"one cluster in {ones.mean():.1%}")
         for distance in (4, 5):
             run(
                 f"{by}/two/{distance}",
-                partial(finds_several, by, distance),
-                lambda found: "several clusters in {:.1%} (by BIC alone {:.1%})".format(*found.mean(axis=0)),
+                partial(number_found, by, distance),
+                lambda found: f"several clusters in {(found > 1).mean():.1%}, just two in {(found == 2).mean():.1%}",
             )
     for kind, by in [("trend", "trend"), ("magnitude", "magnitude"), ("levels", "magnitude"), ("shape", "shape")]:
-        for name, missed, gaps in [
-            ("complete", 0, "observed"),
-            ("gaps", 0.15, "observed"),
-            ("imputed", 0.15, "impute"),
-        ]:
+        for name, missed in [("complete", 0), ("gaps", MISSED)]:
             run(
                 f"{kind}/four/{name}",
-                partial(recovery, kind, by, missed, gaps),
+                partial(recovery, kind, by, missed),
                 lambda indices: f"adjusted Rand median {np.median(indices):.3f}, mean {indices.mean():.3f}",
             )
 
 
 if __name__ == "__main__":
-    large(*sys.argv[2:]) if sys.argv[1:2] == ["large"] else main(*sys.argv[1:])
+    {task.__name__: task for task in (designs, random, small, calibration)}[sys.argv[1]](*sys.argv[2:])

@@ -2,13 +2,15 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 import herdstat as hs
 
 YEARS = np.arange(2007, 2011)
 KINDS = np.repeat(np.arange(4), [14, 7, 12, 6])
 """In the order in which clusters should be numbered."""
-QUICK = {"covariance": ["EEI", "EEA"], "distribution": "normal", "means": "free", "starts": 24, "resamples": 0}
+PAPER = {"covariance": ["EEI", "EEA"], "distribution": "normal", "means": "free", "starts": 24}
+"""A short menu of the paper's mixtures."""
 
 
 def four_clusters(by, seed=0):
@@ -30,4 +32,18 @@ def long(values, times=YEARS):
 
 def clustered(values, by="magnitude", clusters=None, **options):
     frame = values if hasattr(values, "columns") else long(values)
-    return hs.cluster(frame, "herd", "year", "pp", by, clusters, **(QUICK | options))
+    return hs.cluster(frame, "herd", "year", "pp", by, clusters, **({"resamples": 0} | options))
+
+
+def animals(true, sizes, kind, random):
+    """Rows of animals, `sizes[herd]` at each visit, whose herd has the `true` value on the kind's usual scale."""
+    frame = long(true, YEARS[: true.shape[1]])
+    frame = frame.loc[frame.index.repeat(np.repeat(sizes, true.shape[1])[frame.index])].reset_index(drop=True)
+    draw = {
+        "measurement": lambda true: 50 + 10 * random.normal(true),
+        "skewed": lambda true: random.lognormal(3 + true),
+        "prevalence": lambda true: random.binomial(1, expit(true)),
+        "count": lambda true: random.negative_binomial(0.7, 0.7 / (0.7 + np.exp(1 + true))),
+        "score": lambda true: 1 + np.digitize(random.logistic(true), [-1, 1]),
+    }[kind]
+    return frame.assign(pp=draw(frame["pp"].to_numpy()))

@@ -2,12 +2,12 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from trajectories.simulated_herds import QUICK, clustered, four_clusters, long
 
 import herdstat as hs
-from herdstat.trajectories.reading.courses import read_courses
-from herdstat.trajectories.reading.recipe import Recipe
-from herdstat.trajectories.reading.times import times_in_labels
+from herdstat.trajectories.reading import read_courses
+from herdstat.trajectories.recipe import Recipe
+from herdstat.trajectories.times import times_in_labels
+from trajectories.simulated_herds import clustered, four_clusters, long
 
 
 def read(columns, **options):
@@ -22,10 +22,10 @@ def test_wide_and_long_tables_give_the_same_clusters():
     wide = frame.pivot(index="herd", columns="year", values="pp").add_prefix("pp_").iloc[:, [2, 0, 3, 1]].reset_index()
     named = wide.set_axis(["herd", "c", "a", "d", "b"], axis=1)
     for result in (
-        hs.cluster(wide, clusters=4, **QUICK),
-        hs.cluster(pl.from_pandas(wide), value=list(wide)[1:], clusters=4, **QUICK),
-        hs.cluster(named, value=list("dcba"), times=[4, 3, 2, 1], clusters=4, **QUICK),
-        hs.cluster(named, value=list("abcd"), clusters=4, **QUICK),
+        hs.cluster(wide, clusters=4, resamples=0),
+        hs.cluster(pl.from_pandas(wide), value=list(wide)[1:], clusters=4, resamples=0),
+        hs.cluster(named, value=list("dcba"), times=[4, 3, 2, 1], clusters=4, resamples=0),
+        hs.cluster(named, value=list("abcd"), clusters=4, resamples=0),
     ):
         pd.testing.assert_frame_equal(result.membership, expected.membership)
         pd.testing.assert_frame_equal(result.summary, expected.summary)
@@ -150,7 +150,7 @@ def test_identifiers_come_back_as_they_went_in(tmp_path):
     frame = long(four_clusters("magnitude")).assign(herd=np.repeat(np.arange(39), 4))
     assert len(frame.merge(clustered(frame, clusters=4).membership, left_on="herd", right_on="id")) == len(frame)
     frame.astype({"herd": str}).replace({"herd": {"8": "007"}}).to_csv(path := tmp_path / "herds.csv", index=False)
-    assert {"007", "7"} < set(hs.cluster(path, "herd", "year", "pp", clusters=4, **QUICK).membership["id"])
+    assert {"007", "7"} < set(hs.cluster(path, "herd", "year", "pp", clusters=4, resamples=0).membership["id"])
 
 
 def test_a_huge_code_in_one_herd_leaves_the_others_alone():
@@ -161,3 +161,49 @@ def test_a_huge_code_in_one_herd_leaves_the_others_alone():
 def test_long_herd_numbers_stay_whole():
     ids = np.array([7, 7, 2**63 + 1, 2**63 + 1], np.uint64)
     assert read({"herd": ids, "t": [1, 2, 1, 2], "y": [1, 2, 3, 4]}).courses.ids.tolist() == [7, 2**63 + 1]
+
+
+def test_positives_out_of_tested_are_pooled_within_a_visit():
+    columns = {"herd": list("AAABB"), "t": [1, 1, 2, 1, 2], "y": [1, 9, 0, 0, 3], "n": [10, 30, 5, 0, None]}
+    reading = read(columns, trials=("n",))
+    np.testing.assert_array_equal(reading.courses.values, [[0.25, 0], [np.nan, np.nan]])
+    assert reading.courses.animals.tolist() == [[40, 5], [0, 0]]
+    assert "Left out 2 of 5 rows, with no animals tested." in reading.notes
+
+
+@pytest.mark.parametrize(
+    ("y", "n", "options", "message"),
+    [
+        (11, 10, {"trials": ("n",)}, "column 'y', row 1: 11 is more positive animals than were tested"),
+        (0.3, 10, {"trials": ("n",)}, "column 'y', row 1: 0.3 is not a count.*number positive"),
+        (1, 2.5, {"trials": ("n",)}, "column 'n', row 1: 2.5 is not a number of animals"),
+        (1, 0, {"trials": ("n",)}, "column 'n', row 1: 0 is not a number of animals"),
+        (-1, 1, {"outcome": "count"}, "row 1: -1 is not a count"),
+        (2, 1, {"outcome": "prevalence"}, "Name the number tested as trials"),
+        (1, 1, {"trials": ("n",), "outcome": "score"}, "With trials"),
+        (1, 1, {"trials": ("y",)}, "not the same ones"),
+        (1, 1, {"outcome": "counts"}, "Did you mean 'count'"),
+    ],
+)
+def test_results_that_their_kind_cannot_have(y, n, options, message):
+    with pytest.raises(hs.HerdstatError, match=message):
+        read({"herd": "A", "t": [1, 2], "y": [0, y], "n": [5, n]}, **options)
+
+
+@pytest.mark.parametrize(
+    ("column", "words"),
+    [
+        ("calf_id", ("calf", "calves")),
+        ("Community", ("community", "communities")),
+        ("FarmID", ("farm", "farms")),
+        ("Dairy herd no.", ("dairy herd", "dairy herds")),
+        ("villages", ("village", "villages")),
+        ("batch", ("batch", "batches")),
+        ("sheep", ("sheep", "sheep")),
+        ("survey", ("survey", "surveys")),
+        ("ID", ("herd", "herds")),
+        ("x1", ("herd", "herds")),
+    ],
+)
+def test_herds_are_called_what_their_column_calls_them(column, words):
+    assert Recipe(id=column, time="t", values=("y",)).noun == words

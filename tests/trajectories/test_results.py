@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,14 +11,14 @@ import pytest
 from browser import check_report
 from scipy import stats
 from sklearn.metrics import adjusted_rand_score, rand_score
-from trajectories.simulated_herds import KINDS, clustered, four_clusters, long
 
 import herdstat as hs
 from herdstat.report.style import svg
 from herdstat.trajectories import profile
-from herdstat.trajectories.crossing import rand_indices
+from herdstat.trajectories.courses import WAYS
 from herdstat.trajectories.example import simulated_antibodies
-from herdstat.trajectories.space import WAYS
+from herdstat.trajectories.partitions import rand_indices
+from trajectories.simulated_herds import KINDS, PAPER, clustered, four_clusters, long
 
 IDS = [f"H{herd:02}" for herd in range(39)]
 
@@ -46,7 +48,7 @@ def test_agreement_matches_herds_by_name(result):
         assert agreement.adjusted_rand == pytest.approx(adjusted_rand_score(KINDS, other))
         assert agreement.table.to_numpy().tolist() == pd.crosstab(KINDS, other).to_numpy().tolist()
     assert result.agreement(result).adjusted_rand == 1
-    assert "left out: 9" in str(result.agreement(table[:30]))
+    assert "Left out 9 herds" in str(result.agreement(table[:30]))
     with pytest.raises(hs.HerdstatError, match="listed twice"):
         result.agreement(pd.concat([table, table]))
 
@@ -78,11 +80,12 @@ def test_a_yes_in_any_year_counts_for_the_herd(animals):
     assert result.summary["herds"].tolist() == [14, 7, 12, 6]
 
 
+@pytest.mark.parametrize("options", [{}, PAPER], ids=["latent", "paper"])
 @pytest.mark.parametrize("by", WAYS)
-def test_predict_and_save(by, tmp_path):
+def test_predict_and_save(by, options, tmp_path):
     values, new = four_clusters(by), four_clusters(by, seed=1)
     values[5, 1] = new[20, 2] = np.nan
-    result = clustered(values, by, resamples=3)
+    result = clustered(values, by, resamples=3, **options)
     loaded = hs.load(result.save(tmp_path / "model.json"))
     for copy in (loaded, pickle.loads(pickle.dumps(result))):
         assert copy.to_dict() == result.to_dict()
@@ -115,8 +118,8 @@ def test_predict_says_why_it_cannot():
     ("key", "damage"),
     [("parameters", [[0.0]]), ("model", {"clusters": 9}), ("model", {"clusters": 4, "covariance": "?"}), ("space", {})],
 )
-def test_a_damaged_model_is_refused(result, tmp_path, key, damage):
-    saved = json.loads((path := result.save(tmp_path / "model.json")).read_text())
+def test_a_damaged_model_of_version_1_is_refused(tmp_path, key, damage):
+    saved, path = json.loads((Path(__file__).parents[1] / "saved/v1-cluster.json").read_text()), tmp_path / "model.json"
     saved["model"][key] = damage
     path.write_text(json.dumps(saved))
     with pytest.raises(hs.HerdstatError, match="damaged"):
@@ -145,3 +148,15 @@ def test_companions_draw_and_turn_into_json(animals):
 def test_the_report_shows_every_figure(animals, tmp_path):
     visit = check_report(animals[1].report(tmp_path / "report.html"), figures=6)
     assert "$x_1$ <b>" in visit.text
+
+
+def test_calves_are_called_calves_and_years_get_no_separator(tmp_path):
+    frame = long(four_clusters("trend")).rename(columns={"herd": "calf"}).iloc[3:]
+    frame["born"] = 2003 + frame.index // 80
+    result = hs.cluster(frame, "calf", "year", "pp", "trend", covariates=["born"], resamples=3)
+    parts = (result, result.profile("born"), result.agreement(result), result.herd("H05", colour="born"))
+    pages = [part.report(tmp_path / "page.html").read_text("utf-8") for part in parts]
+    text = " ".join(map(str, parts)) + re.sub(r"<style.*?</style>|<[^>]*>|\.herd\(", " ", " ".join(pages), flags=re.S)
+    assert "The 38 calves" in text
+    assert re.findall(r"\bherds?\b|2,00\d|e\+03", text, re.I) == []
+    assert parts[-1].states == ("2003",) * 4

@@ -14,7 +14,11 @@ from herdstat.errors import HerdstatError
 
 @Parameter(name="*", group="Reading")
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class ReadingOptions:
+    trials: Several = None
+    """The column with the number of animals tested, where --value is the number positive."""
+    outcome: Literal["measurement", "prevalence", "count", "score"] | None = None
+    """The kind of result. By default the values show which."""
     where: list[str] | None = None
     """Rows to keep, such as "age > 12"."""
     period: Literal["month", "quarter", "year"] | None = None
@@ -37,21 +41,21 @@ class Reading:
 
 @Parameter(name="*", group="Models")
 @dataclass(frozen=True, kw_only=True)
-class Models:
-    method: Literal["mixture", "kmeans"] = "mixture"
-    """k-means is for trend only."""
+class MethodOptions:
+    method: Literal["latent", "mixture", "kmeans"] | None = None
+    """The default, latent, models each visit's sampling noise. Eze and others use mixture, and for trend kmeans."""
     covariance: Several = None
-    """Some of EEI EEA EVI VEI VEA VVI EVA VVA. By default all."""
+    """Implies mixture, and tries only these of EEI EEA EVI VEI VEA VVI EVA VVA."""
     distribution: Literal["normal", "t"] | None = None
-    """By default both."""
+    """Implies mixture, and tries only this distribution."""
     means: Literal["free", "linear"] | None = None
-    """By default both."""
+    """Implies mixture, and tries only these means."""
     gaps: Literal["observed", "impute"] = "observed"
-    """Use the visits that were made, or fill missed ones with random values."""
+    """Use the visits that were made, or fill missed ones with random values, which implies mixture."""
     starts: int | None = None
-    """How many starts EM gets."""
+    """The number of starting points for each fit."""
     resamples: int = 100
-    """Bootstrap refits that measure stability."""
+    """The number of refits that measure stability."""
 
 
 def command(
@@ -67,15 +71,16 @@ def command(
     herd: str | None = None,
     colour: str | None = None,
     sheet: Sheet = None,
-    reading: Reading = Reading(),
-    models: Models = Models(),
+    reading: ReadingOptions = ReadingOptions(),
+    models: MethodOptions = MethodOptions(),
     computing: Computing = COMPUTING,
     save: Save = None,
     output: Output = PRINT,
 ) -> None:
     """Group herds by the trend, magnitude or shape of their course over time.
 
-    Rows of one herd and time are averaged. `--out` writes each herd's cluster. For example:
+    Rows are animals or visits, and a visit counts according to its number of animals. `--out`
+    writes each herd's cluster. For example:
 
     ```
     herdstat example antibodies > antibodies.csv
@@ -122,7 +127,7 @@ def command(
         visits = result.herd(herd, colour)
         deliver(visits, output, table=visits.table)
     else:
-        deliver(result, output, table=result.herds if output.out else None, save=save)
+        deliver(result, output, save=save)
 
 
 def _counts(text: str | None) -> int | range | None:

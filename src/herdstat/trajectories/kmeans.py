@@ -1,89 +1,49 @@
 """k-means: the paper's way with slopes, and the source of EM's starts."""
 
-import math
-
 import numpy as np
 
 from herdstat.runtime.arrays import Floats, Ints
-from herdstat.runtime.jit import inlined, lean_kernel
 
 
-def kmeans(points: Floats, clusters: int, runs: int, rounds: int, random: np.random.Generator) -> tuple[Ints, Floats]:
-    """Partitions (runs, n) of `points` (n, dim), and the sum of squares within the clusters of each."""
-    labels, squares = np.zeros((runs, len(points)), np.int64), np.empty(runs)
-    centres, counts = np.empty((clusters, points.shape[1])), np.empty(clusters)
-    draws = random.random((runs, clusters))
-    _lloyd(np.ascontiguousarray(points), draws, rounds, labels, squares, centres, counts, np.empty(len(points)))
-    return labels, squares
+def kmeans(
+    points: Floats, clusters: int, runs: int, rounds: int, random: np.random.Generator, first: Floats | None = None
+) -> Ints:
+    """Partitions (..., runs, n) of `points` (..., n, dim), from the centres `first` and more chosen by k-means++."""
+    points = np.broadcast_to(points[..., None, :, :], (*points.shape[:-2], runs, *points.shape[-2:]))
+    centres = np.zeros((*points.shape[:-2], clusters, points.shape[-1]))
+    given = 0 if first is None else first.shape[-2]
+    squares, nearest = (points**2).sum(axis=-1), np.full(points.shape[:-1], np.inf)
+    for cluster in range(clusters):
+        if first is not None and cluster < given:
+            centres[..., cluster, :] = first[..., None, cluster, :]
+        else:
+            odds = np.cumsum(nearest if cluster else np.ones_like(nearest), axis=-1)
+            chosen = (odds >= random.random((*odds.shape[:-1], 1)) * odds[..., -1:]).argmax(axis=-1)
+            centres[..., cluster, :] = np.take_along_axis(points, chosen[..., None, None], axis=-2)[..., 0, :]
+        nearest = np.minimum(nearest, np.abs(squares + _distances(points, centres[..., [cluster], :])[..., 0]))
+    return lloyd(points, centres, rounds)
 
 
-@lean_kernel
-def _lloyd(
-    points: Floats,
-    draws: Floats,
-    rounds: int,
-    partitions: Ints,
-    squares: Floats,
-    centres: Floats,
-    counts: Floats,
-    nearest: Floats,
-) -> None:
-    """Seed by k-means++ from the uniform `draws` (runs, G), then alternate means and nearest centres."""
-    herds, dim = points.shape
-    for run in range(len(draws)):
-        labels = partitions[run]
-        for g in range(len(centres)):
-            chosen = _weighted_choice(nearest, draws[run, g]) if g else int(draws[run, g] * herds)
-            for k in range(dim):
-                centres[g, k] = points[chosen, k]
-            for i in range(herds):
-                distance = _squared_distance(points, i, centres, g)
-                if g == 0 or distance < nearest[i]:
-                    nearest[i], labels[i] = distance, g
-        for _ in range(rounds):
-            _move_centres(points, labels, centres, counts)
-            moved = False
-            for i in range(herds):
-                nearest[i], before = math.inf, labels[i]
-                for g in range(len(centres)):
-                    distance = _squared_distance(points, i, centres, g)
-                    if distance < nearest[i]:
-                        nearest[i], labels[i] = distance, g
-                moved |= labels[i] != before
-            if not moved:
-                break
-        squares[run] = 0.0
-        for i in range(herds):
-            squares[run] += nearest[i]
+def lloyd(points: Floats, centres: Floats, rounds: int) -> Ints:
+    """Alternate between nearest centres and means. A cluster left empty keeps its centre."""
+    labels = _distances(points, centres).argmin(axis=-1)
+    for _ in range(rounds):
+        members = (labels[..., None, :] == np.arange(centres.shape[-2])[:, None]).astype(float)
+        sizes = members.sum(axis=-1, keepdims=True)
+        centres = np.where(sizes > 0, members @ points / np.maximum(sizes, 1), centres)
+        before, labels = labels, _distances(points, centres).argmin(axis=-1)
+        if (labels == before).all():
+            break
+    return labels
 
 
-@inlined
-def _squared_distance(points: Floats, i: int, centres: Floats, g: int) -> float:
-    total = 0.0
-    for k in range(points.shape[1]):
-        total += (points[i, k] - centres[g, k]) ** 2
-    return total
+def whitened(points: Floats) -> Floats:
+    """Where herds differ mostly in level, plain distances hide clusters that differ in their course."""
+    centred = points - points.mean(axis=-2, keepdims=True)
+    variances, axes = np.linalg.eigh(centred.swapaxes(-1, -2) @ centred)
+    return centred @ axes / np.sqrt(variances + 0.01 * variances.mean(axis=-1, keepdims=True) + 1e-12)[..., None, :]
 
 
-@inlined
-def _weighted_choice(weights: Floats, draw: float) -> int:
-    left = 0.0
-    for i in range(len(weights)):
-        left += draw * weights[i]
-    for i in range(len(weights)):
-        left -= weights[i]
-        if left < 0.0:
-            return i
-    return len(weights) - 1
-
-
-@inlined
-def _move_centres(points: Floats, labels: Ints, centres: Floats, counts: Floats) -> None:
-    """A running mean, so that a cluster left empty keeps its centre."""
-    for g in range(len(counts)):
-        counts[g] = 0.0
-    for i in range(len(points)):
-        g = labels[i]
-        counts[g] += 1.0
-        for k in range(points.shape[1]):
-            centres[g, k] += (points[i, k] - centres[g, k]) / counts[g]
+def _distances(points: Floats, centres: Floats) -> Floats:
+    """(..., n, clusters): squared distances, less each point's own square."""
+    return (centres**2).sum(axis=-1)[..., None, :] - points @ (2.0 * centres.swapaxes(-1, -2))

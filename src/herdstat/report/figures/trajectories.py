@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
@@ -14,17 +15,14 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from herdstat.report.style import GREY, INK, LIGHT, PALETTE, legend
 from herdstat.report.views.trajectories import MOST_LINES
-from herdstat.report.wording import plural
 from herdstat.runtime.arrays import Floats, evenly_spaced
-from herdstat.trajectories.sample import standardised
-from herdstat.trajectories.slopes import fit_lines
+from herdstat.trajectories.courses import fit_lines, standardised
 
 if TYPE_CHECKING:
-    from herdstat.trajectories.agreement import ClusterAgreement
     from herdstat.trajectories.clustering import Clustering
-    from herdstat.trajectories.herd import HerdVisits
-    from herdstat.trajectories.profile import ClusterProfile
-    from herdstat.trajectories.reading.times import Times
+    from herdstat.trajectories.partitions import ClusterAgreement
+    from herdstat.trajectories.profile import ClusterProfile, HerdVisits
+    from herdstat.trajectories.times import Times
 
 _MOST_TICKS = 6
 _MARKERS = "osD^vPX*"
@@ -34,8 +32,8 @@ def courses(figure: Figure, result: "Clustering") -> None:
     """A panel for each cluster: its herds, and their mean in bold."""
     times, is_shape = result.courses.times, result.by == "shape"
     values = standardised(result.courses.values) if is_shape else result.courses.values
-    means = result.space.means(result.mixture) if is_shape else result.means.to_numpy()
-    labels = result.labels
+    labels, noun = result.labels, result.recipe.noun
+    means = pd.DataFrame(values).groupby(labels).mean().reindex(range(result.n_clusters)).to_numpy()
     for cluster, axes in enumerate(_panels(figure, result.n_clusters)):
         members = np.flatnonzero(labels == cluster)
         paths = [np.column_stack([times.positions, row])[~np.isnan(row)] for row in values[_spread_out(members)]]
@@ -44,10 +42,10 @@ def courses(figure: Figure, result: "Clustering") -> None:
             axes.plot(*np.transpose(lone), ".", color=_colour(cluster))
         seen = ~np.isnan(means[cluster])
         axes.plot(times.positions[seen], means[cluster, seen], color=INK, linewidth=2.2)
-        axes.set_title(f"Cluster {cluster + 1}: {plural(len(members), 'herd')}")
+        axes.set_title(f"Cluster {cluster + 1}: {noun.counted(len(members))}")
         _time_ticks(axes, times)
     figure.supxlabel(result.recipe.time or "time")
-    figure.supylabel(result.courses.value_name + ", standardised within herd" * is_shape)
+    figure.supylabel(result.courses.value_name + (f", standardised within {noun.one}" if is_shape else ""))
 
 
 def trends(figure: Figure, result: "Clustering") -> None:
@@ -65,7 +63,7 @@ def trends(figure: Figure, result: "Clustering") -> None:
     left.set(xlabel=result.recipe.time or "time", ylabel=f"{result.courses.value_name}, fitted")
     _time_ticks(left, times)
     _stacked_histogram(right, lines.slope, result)
-    right.set(xlabel=f"slope ({result.courses.value_name} per {times.unit})", ylabel="herds")
+    right.set(xlabel=f"slope ({result.courses.value_name} per {times.unit})", ylabel=result.recipe.noun.many)
     _cluster_legend(figure, result)
 
 
@@ -76,9 +74,9 @@ def herd_means(figure: Figure, result: "Clustering") -> None:
     limits = (np.nanmin(values), np.nanmax(values))
     for time, axes in zip(shown, _panels(figure, len(shown)), strict=True):
         _stacked_histogram(axes, values[:, time], result, limits)
-        axes.set_title(times.labels[time])
-    figure.supxlabel(f"herd mean of {result.courses.value_name}")
-    figure.supylabel("herds")
+        axes.set_title(f"{result.recipe.time or 'time'} {times.labels[time]}")
+    figure.supxlabel(result.courses.value_name)
+    figure.supylabel(result.recipe.noun.many)
     _cluster_legend(figure, result)
 
 
@@ -86,7 +84,7 @@ def bic(figure: Figure, result: "Clustering") -> None:
     """For each covariance model, its best BIC at each number of clusters."""
     table, axes = result.table.dropna(subset="bic"), figure.subplots()
     for index, (name, rows) in enumerate(table.groupby("covariance")):
-        best = rows.groupby("clusters")["bic"].min()
+        best, name = rows.groupby("clusters")["bic"].min(), "best fit" if "dip" in table else name
         axes.plot(best.index, best, marker=_MARKERS[index], markersize=5, linewidth=1, color=PALETTE[index], label=name)
     chosen = table[table["chosen"]]
     if len(chosen):
@@ -113,7 +111,7 @@ def boxplots(figure: Figure, herds: Sequence["HerdVisits"]) -> None:
         for visit, box in enumerate(drawn["boxes"]):
             box.set_facecolor(_colour(states.index(herd.states[visit])) if states else LIGHT)
         axes.plot(positions, [np.median(results) for results in herd.results], color=INK, linewidth=1, zorder=3)
-        axes.set_title(f"Herd {herd.herd}")
+        axes.set_title(f"{herd.noun.one.capitalize()} {herd.herd}")
     _time_ticks(figure.axes[0], max((herd.times for herd in herds), key=len))
     figure.supxlabel(herds[0].time_name)
     figure.supylabel(herds[0].value_name)
@@ -131,13 +129,14 @@ def profile(figure: Figure, result: "ClusterProfile") -> None:
         if rows["level"].isna().all():
             axes.errorbar(rows["cluster"], rows["mean"], rows["sd"].fillna(0), fmt="o", color=PALETTE[0])
             axes.set_ylabel("mean ± SD")
+            axes.ticklabel_format(axis="y", useOffset=False)
             continue
         shares = rows.pivot(index="cluster", columns="level", values="share").fillna(0)
         below = shares.cumsum(axis=1) - shares
         for index, level in enumerate(shares):
             axes.bar(shares.index, shares[level], bottom=below[level], color=_colour(index))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.set_ylabel("share of herds")
+        axes.set_ylabel(f"share of {result.noun.many}")
         patches = [Patch(color=_colour(index)) for index in range(shares.shape[1])]
         legend(axes, patches, shares.columns, loc="upper left", bbox_to_anchor=(1, 1), handlelength=0.8)
     figure.supxlabel("cluster")
@@ -188,6 +187,7 @@ def _stacked_histogram(
     groups = [values[seen & (labels == cluster)] for cluster in range(result.n_clusters)]
     colours = list(map(_colour, range(result.n_clusters)))
     axes.hist(groups, edges.tolist(), stacked=True, color=colours, edgecolor="white", linewidth=0.4)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
 
 

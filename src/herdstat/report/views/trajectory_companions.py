@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from herdstat.report.document import Document, Plot, Table, drawn
-from herdstat.report.wording import DASH, listed, number, p_phrase, p_value, percent, plural
+from herdstat.report.wording import DASH, covariate_value, listed, number, p_phrase, p_value, percent, plural
 
 if TYPE_CHECKING:
-    from herdstat.trajectories.agreement import ClusterAgreement
-    from herdstat.trajectories.herd import HerdVisits
-    from herdstat.trajectories.profile import ClusterProfile
+    from herdstat.trajectories.partitions import ClusterAgreement
+    from herdstat.trajectories.profile import ClusterProfile, HerdVisits
 
 PROFILE_METHODS = (
     "Clusters were compared with covariates by Pearson's χ² statistic for categories and the Kruskal–Wallis "
-    "statistic for numbers, with permutation p-values (asymptotic ones above 1,000 herds)."
+    "statistic for numbers, with permutation p-values (asymptotic ones for samples above 1,000)."
 )
 
 
@@ -35,8 +34,10 @@ def profile_document(profile: "ClusterProfile") -> Document:
 
 def profile_answer(profile: "ClusterProfile") -> str:
     tests = profile.table.groupby("covariate", sort=False)["p"].first().dropna()
+    if profile.table["cluster"].nunique() == 1:
+        return "With one cluster, there are no differences in covariates to test."
     if tests.empty:
-        return "There is nothing to compare: that takes two clusters, and a covariate that differs between herds."
+        return f"There is nothing to test: that takes {profile.noun.many} in two clusters that differ in a covariate."
     if found := [f"{name} ({p_phrase(p)})" for name, p in tests.items() if p < 0.05]:
         return f"The clusters differ in {listed(found)}. That describes them, and does not show a cause."
     return f"The clusters do not differ clearly in {listed(tests.index, 'or', most=6)}."
@@ -48,14 +49,16 @@ def profile_table(profile: "ClusterProfile") -> Table:
         is_number = pd.isna(row.level)
         level = "mean (SD)" if is_number else row.level
         is_first = all(covariate != row.covariate for covariate, _ in rows)
-        cells = rows.setdefault(
-            (row.covariate, level), {"Covariate": row.covariate * is_first, "": level, "p": p_value(row.p) * is_first}
+        name, p = (row.covariate, p_value(row.p)) if is_first else ("", "")
+        cells = rows.setdefault((row.covariate, level), {"Covariate": name, "": level, "p": p})
+        text = (
+            f"{covariate_value(row.mean)} ({number(row.sd)})" if is_number else f"{row.herds:,} ({percent(row.share)})"
         )
-        text = f"{number(row.mean)} ({number(row.sd)})" if is_number else f"{row.herds:,} ({percent(row.share)})"
         cells[f"Cluster {row.cluster}"] = DASH if is_number and not row.herds else text
     frame = pd.DataFrame(rows.values())
     frame = frame[[*frame.columns.drop("p"), "p"]]
-    return Table("Herds by cluster and covariate", frame, note="Each p is for one covariate, with no adjustment.")
+    title = f"{profile.noun.many.capitalize()} by cluster and covariate"
+    return Table(title, frame, note="Each p is for one covariate, with no adjustment.")
 
 
 def profile_plot(profile: "ClusterProfile") -> Plot:
@@ -66,12 +69,12 @@ def profile_plot(profile: "ClusterProfile") -> Plot:
 
 
 def agreement_document(agreement: "ClusterAgreement") -> Document:
-    ours, theirs = agreement.names
+    (ours, theirs), herds = agreement.names, agreement.noun.many.capitalize()
     answer = (
-        f"Of all pairs among {plural(agreement.n_herds, 'herd')}, the two clusterings treat {percent(agreement.rand)} "
-        f"alike: together in both, or apart in both (Rand index {agreement.rand:.4f}). Much of that is to be expected "
-        f"by chance. The adjusted Rand index, which is 0 by chance and 1 for the same clusters, is "
-        f"{agreement.adjusted_rand:.4f}."
+        f"Of all pairs among {agreement.noun.counted(agreement.n_herds)}, the two clusterings treat "
+        f"{percent(agreement.rand)} alike: together in both, or apart in both (Rand index {agreement.rand:.4f}). Much "
+        "of that is to be expected by chance. The adjusted Rand index, which is 0 by chance and 1 for the same "
+        f"clusters, is {agreement.adjusted_rand:.4f}."
     )
     frame = agreement.table.rename(columns=str)
     frame.insert(len(frame.columns), "All", frame.sum(axis=1), allow_duplicates=True)
@@ -79,8 +82,8 @@ def agreement_document(agreement: "ClusterAgreement") -> Document:
     return Document(
         "Agreement between two clusterings",
         [answer],
-        tables=[Table(f"Herds by {ours} cluster (rows) and {theirs} cluster (columns)", frame)],
-        plots=[Plot("table", "Herds in each pair of clusters.", drawn("trajectories.cross_table", agreement))],
+        tables=[Table(f"{herds} by {ours} cluster (rows) and {theirs} cluster (columns)", frame)],
+        plots=[Plot("table", f"{herds} in each pair of clusters.", drawn("trajectories.cross_table", agreement))],
         methods="Clusterings were compared by the Rand index and its adjusted form (Hubert and Arabie 1985).",
     )
 
@@ -94,7 +97,7 @@ def herd_document(herd: "HerdVisits") -> Document:
     )
     headings = [herd.time_name, "Results", "Mean", "Lower quartile", "Median", "Upper quartile", herd.colour]
     return Document(
-        f"Herd {herd.herd}",
+        f"{herd.noun.one.capitalize()} {herd.herd}",
         [answer],
         tables=[Table("Visits", frame.rename(columns=dict(zip(frame.columns, headings, strict=False))))],
         plots=[

@@ -1,1 +1,0 @@
-"""The EM algorithm for mixtures with Σ⁻¹ = TᵀD⁻¹T, on arrays."""

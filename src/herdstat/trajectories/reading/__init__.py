@@ -1,1 +1,0 @@
-"""From rows about animals or herds to one value for each herd and time."""
