@@ -29,8 +29,9 @@ FORMULA = "ketosis ~ acetone + bhba + fat_protein + C(parity) + season + (1|herd
 
 
 def timed(call):
-    began = time.perf_counter()
-    return call(), time.perf_counter() - began
+    """In seconds of the processor, a child's too, which other work on the machine hardly changes."""
+    began = time.process_time() + sum(os.times()[2:4])
+    return call(), time.process_time() + sum(os.times()[2:4]) - began
 
 
 def peer():

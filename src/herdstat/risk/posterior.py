@@ -26,6 +26,7 @@ _LEAST_SUBSAMPLE, _LEAST_HERDS, _PROBES = 4000, 100, 16
 _UNSEEN = 0.02  # an SD of errors in the log density, which moves no mean by more than this share of its own SD
 _SCORES, _SHARPNESS = np.linspace(-3.0, 3.0, 7), 3.0
 _MOST_SKEWED_ROWS, _TURNS = 20_000, 12
+_IN_CACHE = 8192
 
 
 @dataclass(frozen=True)
@@ -226,16 +227,17 @@ class Normalised:
         self._centre = centre + np.array(quantiles)[:, len(_SCORES) // 2] @ axes - self.points(self._centre[None])[0]
 
     def points(self, scores: Floats) -> Floats:
-        return self._mapped(scores)[0]
+        return np.vstack([self._mapped(piece)[0] for piece in np.array_split(scores, 1 + scores.size // _IN_CACHE)])
 
     def _mapped(self, scores: Floats) -> tuple[Floats, Floats]:
-        """With (knots, sets, size) how far each score has turned each knot."""
+        """With (knots, sets, size) the odds that each score has turned each knot."""
         growths = np.exp(np.minimum(_SHARPNESS * (scores - _SCORES[1:-1, None, None]), 700.0))
         lengths = self._first * scores + np.add.reduce(self._turns * np.log1p(growths)) / _SHARPNESS
-        return self._centre + lengths @ self._axes, growths / (1 + growths)
+        return self._centre + lengths @ self._axes, growths
 
     def __call__(self, scores: Floats, with_gradient: bool = False) -> tuple[Floats, Floats]:
-        points, turned = self._mapped(scores)
+        points, growths = self._mapped(scores)
+        turned = growths / (1 + growths)
         (value, gradient), added = self._density(points, with_gradient), self._turns * turned
         slopes = self._first + np.add.reduce(added)
         if with_gradient:

@@ -13,7 +13,7 @@ _NUMBER_OF = re.compile(r"[ _.-]*(id|no|nr|number|code|name)$")
 # By what the groups are, what is counted within them.
 _MEMBERS = {
     "animal": "herd farm flock pen holding premises site pond cage tank litter stable barn shed house yard dairy "
-    "ranch feedlot batch colony apiary kennel sire dam group cluster",
+    "ranch feedlot batch colony apiary kennel group cluster",
     "individual": "village school household community district region county family",
     "result": "animal cow calf heifer bull ewe sheep lamb goat sow pig piglet horse pony foal dog cat bird fish child",
 }

@@ -63,7 +63,10 @@ def learn_experts(estimate: Parameters, animals: Animals, opinions: pd.DataFrame
     rows = np.flatnonzero(np.isin(animals.herd, herds))
     rows = rows[np.argsort(animals.herd[rows], kind="stable")]
     logs = grid.log_likelihoods(animals, rows, np.searchsorted(herds, animals.herd[rows]))[:, 0]
-    beliefs, level = softmax(logs + grid.log_prior, axis=1), opinions["level"].to_numpy()
+    # In place, as a nation's herds make it large; and with a floor, as underflow is slow.
+    logs += grid.log_prior
+    logs -= logs.max(axis=1, keepdims=True)
+    beliefs, level = np.exp(np.maximum(logs, -100.0, out=logs), out=logs), opinions["level"].to_numpy()
     return tuple(
         _learn(str(name), int(levels), level[own], places[own], beliefs, grid.scores[0])
         for (name, levels), own in sorted(opinions.groupby(["expert", "levels"]).indices.items())
@@ -71,7 +74,7 @@ def learn_experts(estimate: Parameters, animals: Animals, opinions: pd.DataFrame
 
 
 def _learn(name: str, levels: int, level: Ints, herd: Ints, beliefs: Floats, scores: Floats) -> Expert:
-    """`beliefs` is (herds, cells): where each herd's effect lies, by its animals alone."""
+    """`beliefs` is (herds, cells): in proportion to where each herd's effect lies, by its animals alone."""
     # Whatever the trust, what the expert sees is standard normal, so the levels' shares fix the cuts.
     counts = np.bincount(level - 1, minlength=levels) + 0.5
     edges, trusts = ndtri(np.append(0, counts.cumsum()) / counts.sum()), np.append(_TRUSTS, -_TRUSTS[5::5])
