@@ -208,3 +208,21 @@ def test_quick_refits_are_the_full_ones(formula, options):
         full = hs.fit(formula, DATA.assign(**{formula.split()[0]: outcome}), **options)
         assert quick.loglik == pytest.approx(full.loglik, abs=0.01)
         assert quick.vector[:2] == pytest.approx(full.model.estimates.vector[:2], abs=0.005)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+def test_a_series_that_leaves_no_residual_is_a_boundary(family):
+    random, days, at_boundary = np.random.default_rng(0), np.array([0.0, 1, 2, 4, 7, 8, 10, 14]), 0
+    gaps = np.abs(days[:, None] - days)
+    for _ in range(12):
+        values = 0.3 * random.normal(size=(40, 8)) @ np.linalg.cholesky(0.7**gaps).T
+        outcome = values if family == "gaussian" else np.exp(values)
+        data = pd.DataFrame({"animal": np.arange(320) // 8, "day": np.tile(days, 40), "y": outcome.ravel()})
+        fit = hs.fit("y ~ ar1(day|animal)", data, family, reml=False)
+        if fit.boundaries:
+            (boundary,), at_boundary, (sd, rho) = fit.boundaries, at_boundary + 1, fit.random[["sd", "rho"]].iloc[0]
+            assert "boundary of" in boundary
+            normal = stats.multivariate_normal(np.full(8, estimates(fit).iloc[0]), sd**2 * rho**gaps)
+            exact = normal.logpdf(values).sum() - (values.sum() if family == "gamma" else 0.0)
+            assert fit.loglik == pytest.approx(exact, abs=0.01)
+    assert at_boundary >= 3

@@ -202,6 +202,9 @@ def _solution(
     flat = values * squares < (axes**2).T @ problem.reach[implicit:] ** 2
     for index in (flat & (values * squares > 1)).nonzero()[0]:
         flat[index] = values[index] * squares < _largest_movement(problem, axes[:, index], implicit) ** 2
+    for place, parameter in problem.layout.shapes.items():
+        if parameter.floor and parameter.natural(point.x[place - implicit])[0] < 10 * parameter.floor:
+            flat |= axes[place - implicit] ** 2 > 0.5  # what curvature it shows is rounding error
     covariance = axes / np.where(flat, np.inf, values) @ axes.T
     step = covariance @ point.gradient * converged * ((point.x != 0) | ~problem.layout.may_vanish[implicit:])
     parameters, directions = np.concatenate([likelihood.parameters[:implicit], point.x + step]), axes[:, flat].T

@@ -12,6 +12,7 @@ from herdstat.families.table import DISPERSION, MEAN, ZERO
 from herdstat.runtime.arrays import Bools, Floats, Ints
 
 _LARGEST_SD, _LARGEST_LONE_SD, _LARGEST_ZERO_SD = 25.0, 1000.0, 8.0
+_LEAST_RESIDUAL = 1e-6  # a variance, relative to the outcome's or to its squared mean
 
 
 class Precision(Protocol):
@@ -92,8 +93,10 @@ class Layout:
         self.correlations = {
             number: self._add([("correlation", number)]).start for number, t in enumerate(problem.terms) if t.precision
         }
+        # A series can explain every row, so the residual may vanish. The floor keeps rounding errors small then.
+        floor = _LEAST_RESIDUAL if self.correlations and not problem.family.discrete else 0.0
         self.shapes: dict[int, Parameter] = {
-            self._add([("shape", parameter.variable)]).start: parameter
+            self._add([("shape", parameter.variable)]).start: replace(parameter, floor=floor) if floor else parameter
             for parameter in problem.family.parameters
             if parameter.variable not in problem.fixed
         }

@@ -36,6 +36,8 @@ class Parameter:
     """What it means to be at that boundary."""
     evidence: tuple[float, float] | None = None
     """For a probability, the successes and failures seen in another study."""
+    floor: float = 0.0
+    """What is added to a natural value that is on the log scale."""
 
     def natural(self, free: float) -> tuple[float, float, float]:
         """With its first two derivatives. sinh² is a logarithmic scale far out, and makes zero an ordinary point."""
@@ -43,7 +45,7 @@ class Parameter:
         if self.vanishes:
             return math.sinh(free) ** 2, math.sinh(2 * free), 2 * math.cosh(2 * free)
         if self.within is None:
-            return (math.exp(free),) * 3
+            return self.floor + math.exp(free), math.exp(free), math.exp(free)
         low, high = self.within
         share = 1 / (1 + math.exp(-max(-15.0, min(15.0, free))))
         slope = (high - low) * share * (1 - share)

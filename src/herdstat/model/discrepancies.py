@@ -131,7 +131,8 @@ class Discrepancies:
         problem, parameters, order = self._stacked[count]
         problem = replace(problem, outcome=piece.outcome if order is None else piece.outcome[order])
         moves = (Quadrature if len(problem.quadrature_terms) == 1 else Laplace)(problem).own_effects(
-            parameters, _CLOSE_ENOUGH
+            parameters,
+            _CLOSE_ENOUGH if piece.family.discrete else 1e-6,  # an amount's noise can be tiny
         )
         fixed[:, rows if order is None else rows[order]] += moves
         return fixed.reshape(-1, count, size)

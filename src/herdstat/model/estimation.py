@@ -99,7 +99,7 @@ def estimate(sample: Sample, search: Search | None = None, corrected: bool | Non
             for place, each in enumerate(translation.components)
         ]
         first = solutions[0]
-        if first.problem.family.linear and first.problem.layout.shapes and first.parameters[-1] < _NO_RESIDUAL:
+        if first.problem.family.linear and _has_no_residual(first):
             raise FitError(
                 f"Within groups, the model gives '{specification.outcome_name}' exactly, so the residual SD is zero "
                 "and there is no likelihood to maximise. If repeated rows are copies, keep one of each."
@@ -107,6 +107,12 @@ def estimate(sample: Sample, search: Search | None = None, corrected: bool | Non
         if specification.reml and not first.problem.family.linear and (len(first.flat) or not first.converged):
             _require_finite_coefficients(estimate(sample.with_options(reml=False, interval="wald")))
         return _finished(sample, translation, solutions)
+
+
+def _has_no_residual(solution: Solution) -> bool:
+    """Where a series takes the residual's place, the likelihood has a maximum all the same."""
+    layout = solution.problem.layout
+    return bool(layout.shapes) and not layout.correlations and solution.parameters[-1] < _NO_RESIDUAL
 
 
 def _require_points_apply(translation: Translation, points: int | None) -> None:

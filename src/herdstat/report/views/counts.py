@@ -63,7 +63,7 @@ def _choice(result: Comparison) -> str:
     if not gaps:
         return f"{text} It is the only one that {'converged' if result.failures else 'was tried'}, on {rows}."
     runner_up, gap = next(iter(gaps.items()))
-    lead = f"its {name} is {abs(gap):,.1f} below that of the next, {runner_up}"
+    lead = f"its {name} is {f'{gap:,.1f} below' if gap >= 0.05 else 'level with'} that of the next, {runner_up}"
     if gap > _CLEAR:
         text += f" It wins clearly: {lead}."
     elif gap >= _INDISTINGUISHABLE:

@@ -41,7 +41,8 @@ def fit(result: "Fit") -> Document:
             f"{', '.join(f'{value:g}' for value in model.meaning.scores.values())}."
         )
     summary = (
-        f"Fitted to {rows_and_groups(model, description)} by {integration(model)}.{meaning} Log-likelihood "
+        f"Fitted to {rows_and_groups(model, description)} by {integration(model)}.{meaning} "
+        f"{'Restricted log' if model.specification.reml else 'Log'}-likelihood "
         f"{result.loglik:,.2f} with {plural(result.n_parameters, 'parameter')}; AIC {result.aic:,.1f}, BIC "
         f"{result.bic:,.1f}."
     )
