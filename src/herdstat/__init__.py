@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from herdstat.survey.prevalence import prevalence as prevalence
     from herdstat.trajectories.cluster import cluster as cluster
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use, so that `herdstat --help` does not wait for numba and pandas.
 _HOMES = {
