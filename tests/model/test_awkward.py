@@ -38,7 +38,7 @@ def changed(column, row, value):
         ("y ~ x", DATA, {"family": "zinbb"}, "Did you mean 'zinb'"),
         ("y ~ x", DATA, {"zero": "~ x"}, "no zero part"),
         ("y ~ x + (1|herd) + (1|month)", DATA, {"quadrature": 9}, "one grouping factor"),
-        ("w ~ 1 + (1|month)", DATA.assign(w=DATA["month"] ** 2), {"family": "gaussian"}, "residual SD is zero"),
+        ("w ~ 1 + (1|month)", DATA.assign(w=DATA["month"] ** 2), {"family": "gaussian"}, "no noise is left"),
         ("y ~ arm + (1|herd/pen)", DATA.assign(y=DATA["y"] * (DATA["arm"] == "control")), {"reml": True}, "Separation"),
         ("y ~ x", DATA, {"family": "binomial", "trials": 100}, "trials must name a column"),
         ("y ~ x", DATA, {"reml": "no"}, "True or False"),

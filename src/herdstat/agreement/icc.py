@@ -153,7 +153,13 @@ def icc(
         fit, limits, notes = fit_of(estimation, data, sheet), None, (*read_notes, *estimation.sample.notes)
         fit.model.require_converged("find an ICC")
         if interval == "profile":
-            limits = profile_interval(estimation, setting, level)
+            try:
+                limits = profile_interval(estimation, setting, level)
+            except FitError:
+                if method or not estimation.sample.specification.reml:
+                    raise
+                # REML's term is Laplace's, which has spikes where tiny groups meet extra zeros. ML's integral has none.
+                return agreement(estimation.by_ml, pairing, transform)
         elif interval == "bootstrap":
             refits = bootstrap(estimation, draws, seed, jobs)
             limits, notes = bootstrap_interval(refits, setting, level), (*notes, refits.note)

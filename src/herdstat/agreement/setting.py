@@ -25,6 +25,8 @@ from herdstat.model.sample import Sample
 from herdstat.model.simulation import Bootstrap
 from herdstat.runtime.arrays import Floats
 
+_AS_GOOD_AS_NONE = 1e-4  # of agreement, or of disagreement
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -223,8 +225,9 @@ def profile_interval(estimation: Estimation, setting: Setting, level: float) -> 
         (value,), (gradient,) = composed(parameters)
         return -math.log(1 + 1e-9 - value), gradient / (1 + 1e-9 - value)
 
-    low, high = (estimation.profile.limit(target, sign, drop) for sign in (-1.0, 1.0))
-    if math.isnan(low.value + high.value):
+    ends = ((-1.0, _AS_GOOD_AS_NONE), (1.0, -math.log(_AS_GOOD_AS_NONE)))
+    low, high = (estimation.profile.limit(target, sign, drop, end) for sign, end in ends)
+    if math.isnan(low.value) or math.isnan(high.value):
         raise FitError(
             "The profile likelihood of the ICC could not be followed to its limits. Try interval='bootstrap'."
         )
@@ -234,7 +237,8 @@ def profile_interval(estimation: Estimation, setting: Setting, level: float) -> 
         -math.expm1(-(target(end.parameters)[0] if math.isinf(end.value) else end.value)) for end in (low, high)
     )
     ends = estimation.vector_at(low.parameters)[0][None], estimation.vector_at(high.parameters)[0][None]
-    return Interval(min(estimate, lower if lower > 1e-5 else 0.0), min(1.0, max(estimate, upper)), ends)
+    lower, upper = lower if lower > _AS_GOOD_AS_NONE else 0.0, upper if upper < 1 - _AS_GOOD_AS_NONE else 1.0
+    return Interval(min(estimate, lower), max(estimate, upper), ends)
 
 
 def bootstrap_interval(draws: Bootstrap, setting: Setting, level: float) -> Interval:

@@ -40,7 +40,8 @@ class Autoregression:
 
     def at(self, parameter: float) -> tuple[Floats, Floats, float, float]:
         (earlier, later), size = self.links, len(self.gaps)
-        decay = math.exp(max(-14.0, min(8.0, parameter))) * self.gaps[later]
+        held = max(-14.0, min(8.0, parameter))
+        decay = math.exp(held) * self.gaps[later]
         correlation, scale = np.exp(-decay), -1 / np.expm1(-2 * decay)
         excess = correlation**2 * scale
         entries = np.zeros((2, size + len(later)))
@@ -49,7 +50,8 @@ class Autoregression:
             row[earlier] += added
             row[later] += added
         entries[:, size:] = -correlation * scale, decay * correlation * scale * (1 + 2 * excess)
-        return entries[0], entries[1], float(np.log(scale).sum()), float(-2 * decay @ excess)
+        moves = float(held == parameter)
+        return entries[0], moves * entries[1], float(np.log(scale).sum()), moves * float(-2 * decay @ excess)
 
 
 @dataclass(frozen=True)

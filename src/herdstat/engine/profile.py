@@ -64,7 +64,7 @@ class Profile:
     """Of independent solutions, such as the two parts of a hurdle, with their parameters end to end."""
 
     def __init__(self, solutions: Sequence[Solution]) -> None:
-        self._patience = _PATIENCE
+        self._patience, self._end = _PATIENCE, math.inf
         self._surfaces = [_Surface(solution) for solution in solutions]
         self._reach = np.concatenate([solution.problem.reach for solution in solutions])
         ends = np.cumsum([0, *(len(solution.parameters) for solution in solutions)]).tolist()
@@ -154,8 +154,12 @@ class Profile:
             x = point.x if math.isfinite(fallen) else x
         return None
 
-    def limit(self, target: Target, sign: float, drop: float) -> Limit:
-        """The lower limit for `sign` −1 and the upper for 1, where the likelihood may fall by `drop`."""
+    def limit(self, target: Target, sign: float, drop: float, end: float | None = None) -> Limit:
+        """The lower limit for `sign` −1 and the upper for 1, where the likelihood may fall by `drop`.
+
+        A function that gets past `end` is as good as at the end of its range, and its limit is infinite.
+        """
+        self._end = math.inf if end is None else sign * end
 
         def rising(x: Floats) -> tuple[float, Floats]:
             value, slope = target(x)
@@ -171,7 +175,7 @@ class Profile:
         x = x + step * min(1.0, max(1.5, 0.3 * np.abs(x).max()) / np.abs(step * self._reach).max())
         best = self._search(rising, drop, spread, x, self._inverse)
         for lever in self._levers:
-            if start := self._along(lever, rising, drop, best):
+            if best.value != math.inf and (start := self._along(lever, rising, drop, best)):
                 other = self._search(rising, drop, spread, *start, best)
                 best = other if other.value > best.value or math.isnan(best.value) else best
         # On a surface as rough as this, a limit on the wrong side of the estimate is no limit at all.
@@ -229,7 +233,7 @@ class Profile:
                 step, unescaped = step + np.copysign(self._nudges, x) * on_saddle, unescaped & ~on_saddle
             elif gain < _GAIN_AT_LIMIT and (abs(short_by) < _CLOSE or (short_by > 0 and weight * spread > 9e4)):
                 return Limit(value + (short_by * (short_by < _CLOSE) + gain / 2) / weight, x)
-            if short_by > 0 and np.abs(x - self.top.x).max() > self._far:
+            if short_by > 0 and (value > self._end or np.abs(x - self.top.x).max() > self._far):
                 return Limit(math.inf, x)
             if known and value < known.value and self._are_near(x + step, known.parameters):
                 return known

@@ -21,7 +21,7 @@ from herdstat.model.sample import Sample, require_estimable
 from herdstat.runtime.arrays import Floats
 from herdstat.runtime.threads import sharing_cores
 
-_NO_RESIDUAL = -22.0  # the log of the residual variance over the outcome's
+_NO_RESIDUAL = 3e-10  # a variance, relative to the outcome's or to its squared mean
 _FEW_ZEROS = 3.0
 _ROUGHEST_FIRST = ("laplace", "propagation", "quadrature", "exact")
 
@@ -99,9 +99,9 @@ def estimate(sample: Sample, search: Search | None = None, corrected: bool | Non
             for place, each in enumerate(translation.components)
         ]
         first = solutions[0]
-        if first.problem.family.linear and _has_no_residual(first):
+        if _has_no_maximum(first, sample.n):
             raise FitError(
-                f"Within groups, the model gives '{specification.outcome_name}' exactly, so the residual SD is zero "
+                f"Within groups, the model gives '{specification.outcome_name}' exactly, so no noise is left "
                 "and there is no likelihood to maximise. If repeated rows are copies, keep one of each."
             )
         if specification.reml and not first.problem.family.linear and (len(first.flat) or not first.converged):
@@ -109,10 +109,15 @@ def estimate(sample: Sample, search: Search | None = None, corrected: bool | Non
         return _finished(sample, translation, solutions)
 
 
-def _has_no_residual(solution: Solution) -> bool:
-    """Where a series takes the residual's place, the likelihood has a maximum all the same."""
-    layout = solution.problem.layout
-    return bool(layout.shapes) and not layout.correlations and solution.parameters[-1] < _NO_RESIDUAL
+def _has_no_maximum(solution: Solution, n: int) -> bool:
+    """Whether a continuous outcome's noise vanished. A series with a level for every row can take its place."""
+    problem = solution.problem
+    if problem.family.discrete or any(term.precision and term.n_levels == n for term in problem.terms):
+        return False
+    return any(
+        parameter.natural(solution.parameters.item(place))[0] < max(2 * parameter.floor, _NO_RESIDUAL)
+        for place, parameter in problem.layout.shapes.items()
+    )
 
 
 def _require_points_apply(translation: Translation, points: int | None) -> None:
