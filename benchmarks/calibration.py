@@ -157,6 +157,9 @@ CASES = {
         for family in ("gaussian", "negbin", "binomial")
         for herds in (6, 10, 18)
     },
+    "no effect, random slopes that vary much, gaussian, 8 even herds": partial(
+        no_effect, Study("gaussian", 8, slope_sd=0.8, uneven=False)
+    ),
     **{
         f"no effect, theta {theta}, {family}, {herds} uneven herds": partial(
             no_effect, Study(family, herds, 40, level=1.0, dispersion=theta)

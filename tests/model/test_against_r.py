@@ -150,7 +150,9 @@ def test_a_gaussian_series_at_uneven_times_is_nlmes_exponential_correlation_with
 def test_degrees_of_freedom_and_tests_are_lmertests():
     chicks = hs.fit("weight ~ Time + C(Diet) + (Time|Chick)", data("datasets", "ChickWeight"), "gaussian")
     assert chicks.coefficients["df"].tolist() == pytest.approx([62.594, 48.661, 45.662, 45.662, 45.885], rel=2e-3)
-    assert chicks.tests["p"][1] == pytest.approx(0.0036, abs=2e-4)
+    # With random slopes the errors are Kenward and Roger's.
+    assert chicks.coefficients["se"].tolist() == pytest.approx([2.30179, 0.54039, 2.41473, 2.41473, 2.41768], rel=1e-3)
+    assert chicks.tests["p"][1] == pytest.approx(0.004577, abs=5e-5)
     cakes = hs.fit("angle ~ recipe * C(temp) + (1|recipe:replicate)", data("lme4", "cake"), "gaussian").tests
     assert cakes["statistic"].tolist() == pytest.approx([0.249, 20.520, 1.006], abs=1e-3)
     assert cakes["residual_df"].tolist() == pytest.approx([42, 210, 210], rel=1e-3)

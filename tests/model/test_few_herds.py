@@ -24,6 +24,7 @@ DRUG = pd.DataFrame(
         ("no effect, binomial, 10 uneven herds", 400),
         ("no effect, zinb, 10 even herds", 200),
         ("no effect, random slopes, negbin, 6 uneven herds", 200),
+        ("no effect, random slopes, gaussian, 6 uneven herds", 400),
         ("predictions, negbin, 20 herds of 10, SD 0.3", 150),
         ("means, hurdle-negbin, 10 herds", 120),
         ("nearly no cases, negbin", 100),

@@ -10,6 +10,7 @@ expected information, so that nothing jumps when one of them is zero.
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy.special import gammainc, gammaincinv
@@ -24,7 +25,7 @@ from herdstat.engine.quadrature import Quadrature, starts_of_runs
 from herdstat.families.table import DISPERSION, FIRST, second
 from herdstat.runtime.arrays import Floats, Ints
 
-_NUDGE, _STEP = 1e-6, 1e-5
+_NUDGE, _STEP, _LONG_STEP = 1e-6, 1e-5, 1e-3
 _LEAST_INFORMATION = 0.25  # half a degree of freedom
 _NEGLIGIBLE = 2e-3
 _MOST_GROWTH = 3.0  # as when all but one of four groups' degrees of freedom go to the coefficients
@@ -93,18 +94,16 @@ class _Directions:
 
     def steps(self) -> list[Floats]:
         """The parameters a small step along each direction."""
-        return [
-            with_covariances(
-                self.problem,
-                self.centre,
-                [
-                    each + _STEP * vector * vector[:, None] if at == term else each
-                    for at, each in enumerate(self.covariances)
-                ],
-            )
-            for term, vectors in enumerate(self.vectors)
-            for vector in vectors
+        return [self.moved(_STEP * unit) for unit in np.eye(sum(map(len, self.vectors)))]
+
+    def moved(self, lengths: Floats) -> Floats:
+        """The parameters at these lengths along the directions, none of which is negative."""
+        first = self.problem.layout.n_fixed
+        matrices = [
+            each + vectors.T * lengths[own.start - first : own.stop - first] @ vectors
+            for each, vectors, own in zip(self.covariances, self.vectors, self.problem.layout.roots, strict=True)
         ]
+        return with_covariances(self.problem, self.centre, matrices)
 
     def slopes(self, parameters: Floats, by_root: Floats) -> Floats:
         """Derivatives along the directions, from those in the roots at these parameters."""
@@ -210,6 +209,7 @@ class _Sensitivity:
         variances, axes = Spectrum.of(base)
         sds = np.sqrt(np.maximum(variances, 1e-300))
         self.changes = (axes / sds).T @ np.reshape(changes, (-1, size, size)) @ (axes / sds)
+        self._at = lambda lengths: (axes / sds).T @ restricted(directions.moved(lengths))[0] @ (axes / sds)
         ratios, turn = Spectrum.of((axes / sds).T @ solution.covariance[:size, :size] @ (axes / sds))
         self.root = (axes * sds) @ (turn * np.sqrt(np.abs(ratios))) @ turn.T
 
@@ -217,6 +217,30 @@ class _Sensitivity:
         """The change of V with each of these steps, which may leave out the others."""
         width, size = steps.shape[-1], len(self.root)
         return (steps @ self.changes[:width].reshape(width, size * size)).reshape(*steps.shape[:-1], size, size)
+
+    def from_borrowing(self) -> Floats:
+        """What V gains because the correlations of slopes and levels are estimated (after Kenward and Roger 1997).
+
+        A herd's slope seems to tell its level when the two correlate, and with few herds they often do so by chance.
+        """
+        directions, added, units = self.directions, np.zeros_like(self.root), np.eye(len(self.slopes))
+        layout = directions.problem.layout
+        for number, (term, own) in enumerate(zip(directions.problem.terms, layout.roots, strict=True)):
+            if len(set(term.predictors)) == len(term.predictors):
+                continue
+            undo = np.linalg.inv(directions.whitenings[number])
+            # Where noise drowns the effects there is nothing to borrow, whatever their correlation.
+            signal = Spectrum.of(undo @ directions.covariances[number] @ undo.T).values.max() ** 2
+            places = range(own.start - layout.n_fixed, own.stop - layout.n_fixed)
+            once = {at: self._at(_LONG_STEP * units[at]) for at in places}
+            for i, j in combinations_with_replacement(places, 2):
+                bend = self._at(_LONG_STEP * (units[i] + units[j])) - once[i] - once[j] + np.eye(len(added))
+                added -= signal * (1 + (i != j)) * self.covariance[i, j] * bend / _LONG_STEP**2
+        if not added.any():
+            return added
+        # Summed as a geometric series, this term is about right even for six herds.
+        growths, axes = Spectrum.of(added)
+        return axes * (1 / (1 - np.clip(growths, 0.0, _MOST_GROWTH / (1 + _MOST_GROWTH))) - 1) @ axes.T
 
     def components(self, covariance: Floats, root: Floats) -> Floats:
         values, axes = Spectrum.of(covariance)
@@ -247,7 +271,7 @@ def adjust(solution: Solution) -> Adjustment | None:
     step = covariance @ score
     unbounded, of_entries = values[roots] + to_entries @ step[:n], to_entries @ covariance[:n, :n] @ to_entries.T
     step[:n] = from_entries @ (directions.bounded(unbounded, of_entries) - values[roots])
-    growths, turn = Spectrum.of(sensitivity.along(0 * step if reml else step))
+    growths, turn = Spectrum.of(sensitivity.along(0 * step if reml else step) + sensitivity.from_borrowing())
     added = (sensitivity.root @ turn * np.clip(growths, 0.0, _MOST_GROWTH)) @ (sensitivity.root @ turn).T
     components = [sensitivity.components(shared, sensitivity.root)]
     if not as_lmertest:
