@@ -226,3 +226,17 @@ def test_a_series_that_leaves_no_residual_is_a_boundary(family):
             exact = normal.logpdf(values).sum() - (values.sum() if family == "gamma" else 0.0)
             assert fit.loglik == pytest.approx(exact, abs=0.01)
     assert at_boundary >= 3
+
+
+def test_a_series_whose_effects_never_change_is_a_random_intercept():
+    at_boundary = 0
+    for seed in range(6):
+        data = Study("compois", 30, 5, uneven=False).simulate(np.random.default_rng(seed))
+        series = hs.fit("y ~ ar1(day|herd)", data.assign(day=np.arange(150) % 5), "compois", quadrature=1)
+        assert series.converged
+        if series.boundaries:
+            at_boundary += 1
+            assert series.loglik == pytest.approx(
+                hs.fit("y ~ (1|herd)", data, "compois", quadrature=1).loglik, abs=1e-3
+            )
+    assert at_boundary

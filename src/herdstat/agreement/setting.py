@@ -225,8 +225,8 @@ def profile_interval(estimation: Estimation, setting: Setting, level: float) -> 
         (value,), (gradient,) = composed(parameters)
         return -math.log(1 + 1e-9 - value), gradient / (1 + 1e-9 - value)
 
-    ends = ((-1.0, _AS_GOOD_AS_NONE), (1.0, -math.log(_AS_GOOD_AS_NONE)))
-    low, high = (estimation.profile.limit(target, sign, drop, end) for sign, end in ends)
+    sides = ((-1.0, _AS_GOOD_AS_NONE), (1.0, -math.log(_AS_GOOD_AS_NONE)))
+    low, high = (estimation.profile.limit(target, sign, drop, end) for sign, end in sides)
     if math.isnan(low.value) or math.isnan(high.value):
         raise FitError(
             "The profile likelihood of the ICC could not be followed to its limits. Try interval='bootstrap'."
