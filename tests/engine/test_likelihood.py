@@ -138,7 +138,8 @@ def test_gaussian_likelihood_is_the_multivariate_normal(structure):
     model = replace(problem("gaussian", structure), offsets={})
     x = np.random.default_rng(2).uniform(0.3, 0.9, model.layout.size)
     spread = loadings(model, x)
-    normal = stats.multivariate_normal(x[:2] @ model.fixed[MEAN], spread @ spread.T + np.exp(x[-1]) * np.eye(N))
+    residual = np.exp(x[-1]) + model.layout.shapes[len(x) - 1].floor
+    normal = stats.multivariate_normal(x[:2] @ model.fixed[MEAN], spread @ spread.T + residual * np.eye(N))
     for likelihood in (LinearMixed(model, False, True), Laplace(model)):
         assert likelihood(x).value == pytest.approx(normal.logpdf(model.outcome), abs=1e-7)
 
