@@ -33,6 +33,10 @@ if TYPE_CHECKING:
     from herdstat.survey.prevalence import Prevalence as Prevalence
     from herdstat.survey.prevalence import prevalence as prevalence
     from herdstat.trajectories.cluster import cluster as cluster
+    from herdstat.trajectories.clustering import Clustering as Clustering
+    from herdstat.trajectories.partitions import ClusterAgreement as ClusterAgreement
+    from herdstat.trajectories.profile import ClusterProfile as ClusterProfile
+    from herdstat.trajectories.profile import HerdVisits as HerdVisits
 
 __version__ = "0.3.0"
 
@@ -62,6 +66,10 @@ _HOMES = {
     "RiskModel": "risk.result",
     "Validation": "risk.validation",
     "HerdReport": "risk.prediction",
+    "Clustering": "trajectories.clustering",
+    "ClusterProfile": "trajectories.profile",
+    "ClusterAgreement": "trajectories.partitions",
+    "HerdVisits": "trajectories.profile",
     "Prevalence": "survey.prevalence",
     "Power": "sizing.power",
     "Reduction": "reduction.fecrt",
