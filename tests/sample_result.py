@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from herdstat.report.document import Document, Plot, Table, Verdict
+from herdstat.report.document import Document, Plot, ShownTable, Verdict
 from herdstat.results import saved
 from herdstat.results.result import Origin, Result, plain
 
@@ -44,7 +44,10 @@ def view(result):
     return Document(
         "Eggs in <b>A</b>",
         ["Herd =1+1 has more eggs than the others, and this sentence is long enough that it has to be wrapped."],
-        tables=[Table("Means", result.table, note="Eggs per gram."), Table("Details", result.table, in_terminal=False)],
+        tables=[
+            ShownTable("Means", result.table, note="Eggs per gram."),
+            ShownTable("Details", result.table, in_terminal=False),
+        ],
         plots=[Plot("bars", 'Means of "<b>A</b>"', draw_bars), Plot("cloud", "Many points", draw_cloud)],
         checks=[Verdict("Zeros", True, "As expected."), Verdict("Spread", False, "Too wide.")],
         notes=["A caveat."],

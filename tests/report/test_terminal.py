@@ -3,12 +3,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from herdstat.report.document import Document, Table
+from herdstat.report.document import Document, ShownTable
 from herdstat.report.terminal import render
 
 
 def lines_of(frame, **options):
-    return render(Document("T", [], tables=[Table("", frame, **options)])).splitlines()[3:]
+    return render(Document("T", [], tables=[ShownTable("", frame, **options)])).splitlines()[3:]
 
 
 def test_a_table():

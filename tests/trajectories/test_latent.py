@@ -8,7 +8,7 @@ from scipy import optimize, special, stats
 
 from herdstat.trajectories.courses import helmert, standardised
 from herdstat.trajectories.latent import em, selection
-from herdstat.trajectories.latent.features import Features, Sampling, features_for
+from herdstat.trajectories.latent.features import Features, VisitSamples, features_for
 from herdstat.trajectories.latent.outcomes import ObservationModel, Visits, recognise
 
 COVARIANCE = 0.3 + 0.2 * np.eye(3)
@@ -134,7 +134,7 @@ def test_slopes_vary_as_much_as_their_noise_says_in_the_data_and_in_simulations(
     animals = random.integers(1, 30, times.shape).astype(float)
     means = 10 * random.normal(size=(4000, 1)) + (times - 3) ** 2 + random.normal(0, np.sqrt(1 + 20 / animals))
     means[:2000, 3] = np.nan
-    sampling = Sampling(means, animals, times)
+    sampling = VisitSamples(means, animals, times)
     features = features_for("trend", ObservationModel("measurement", step=1e-9, dispersion=20), sampling)
     assert features.scatter == pytest.approx(1, abs=0.15)
     real = features.of(sampling)[0]
@@ -154,7 +154,7 @@ def test_slopes_vary_as_much_as_their_noise_says_in_the_data_and_in_simulations(
 )
 def test_the_dip_is_that_of_the_herds_and_not_of_the_fit(draw, lowest, highest):
     random = np.random.default_rng(0)
-    sampling = Sampling(draw(random)[:, None], np.ones((2000, 1)), np.zeros((2000, 1)))
+    sampling = VisitSamples(draw(random)[:, None], np.ones((2000, 1)), np.zeros((2000, 1)))
     features = Features("magnitude", ObservationModel("measurement", step=1e-9), centre=2)
     batch = selection.batch_for(features, sampling)
     fit = em.search(batch, 2, em.one_cluster(batch), 12, random)

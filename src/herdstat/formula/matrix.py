@@ -17,7 +17,7 @@ from herdstat.formula.parse import INTERCEPT, Terms
 from herdstat.formula.variables import Coding, Variables
 from herdstat.runtime.arrays import Floats
 
-__all__ = ["INTERCEPT", "Matrix", "Term", "build_matrix", "describe_matrix"]
+__all__ = ["INTERCEPT", "FixedTerm", "Matrix", "build_matrix", "describe_matrix"]
 
 MOST_COLUMNS = 1_000
 MOST_CELLS = 1_000_000_000
@@ -27,7 +27,7 @@ _DEGREES = ("linear", "quadratic", "cubic")
 
 
 @dataclass(frozen=True)
-class Term:
+class FixedTerm:
     """One term of a formula, which may take several columns of the matrix."""
 
     text: str
@@ -47,14 +47,14 @@ class Matrix:
     names: tuple[str, ...]
     variables: tuple[tuple[str, ...], ...]
     """For each column, the text of the variables that it multiplies."""
-    terms: tuple[Term, ...]
+    terms: tuple[FixedTerm, ...]
     """For each column, the term that it belongs to."""
     labels: tuple[str, ...]
     """For each column, what its coefficient means, such as 'year 2014 against 2012'."""
 
     def with_column(self, name: str, values: Floats, label: str | None = None) -> "Matrix":
         """This matrix with one more column, which is a term of its own."""
-        term = Term(name, label or name, frozenset([name]), frozenset())
+        term = FixedTerm(name, label or name, frozenset([name]), frozenset())
         return Matrix(
             np.vstack([self.values, values]),
             (*self.names, name),
@@ -219,11 +219,11 @@ def _column_label(pieces: Sequence[_Piece]) -> str:
     return ", in ".join(filter(None, parts)) or "Intercept"
 
 
-def _term(variables: Sequence[Expression]) -> Term:
+def _term(variables: Sequence[Expression]) -> FixedTerm:
     labels = [
         f"{_subject(variable)} ({kind})" if (kind := _kind(variable)) else _subject(variable) for variable in variables
     ]
-    return Term(
+    return FixedTerm(
         ":".join(variable.text for variable in variables) or INTERCEPT,
         " × ".join(labels) or "Intercept",
         frozenset(variable.text for variable in variables),

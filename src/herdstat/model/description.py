@@ -14,7 +14,7 @@ from herdstat.model.estimation import Estimation
 from herdstat.model.expectation import expected, zero_of
 from herdstat.model.fitted import Model
 from herdstat.model.hypotheses import TermTest, column_test, fixed_terms, term_tests
-from herdstat.model.means import Adjusted, Axis, Grid, Procedure, adjusted_means, axis_of, contrast
+from herdstat.model.means import Adjusted, Axis, Procedure, ReferenceGrid, adjusted_means, axis_of, contrast
 from herdstat.model.rows import fitted_rows
 
 CLEAR = 0.05
@@ -129,11 +129,11 @@ class DescribedRows:
                 and f"{term.text}[{column.levels[1]}]" in names
             ):
                 size = len(column.levels)
-                grid = Grid(
+                grid = ReferenceGrid(
                     model, variables, sample.outcome.weights, {name: Factor(np.arange(size), column.levels)}, size
                 )
             elif not isinstance(column, Factor) and term.text.strip("`") == name:
-                grid = Grid(model, variables, sample.outcome.weights, {}, size := 2, raised=name)
+                grid = ReferenceGrid(model, variables, sample.outcome.weights, {}, size := 2, raised=name)
             else:
                 continue
             pairs = np.array([(level, 0) for level in range(1, size)])

@@ -11,7 +11,7 @@ from scipy.special import chdtrc
 
 from herdstat.errors import FitError, HerdstatError, require_whole
 from herdstat.families.table import DISPERSION, MEAN, ZERO
-from herdstat.formula.matrix import Term
+from herdstat.formula.matrix import FixedTerm
 from herdstat.model.design import Block
 from herdstat.model.estimates import Estimates
 from herdstat.model.estimation import Estimation, estimate
@@ -36,7 +36,7 @@ class TermTest:
     """Those of the data that it reads."""
 
 
-def fixed_terms(model: Model) -> list[Term]:
+def fixed_terms(model: Model) -> list[FixedTerm]:
     """Those of the mean and zero parts, without the intercept and a hurdle's offset."""
     terms = (term for predictor, matrix in model.columns.items() if predictor != DISPERSION for term in matrix.terms)
     return [term for term in dict.fromkeys(terms) if term.columns]
@@ -76,7 +76,7 @@ def joint_test(
     by: str,
 ) -> TermTest:
     """A Wald test, or beside an infinite coefficient, where that has no statistic, a likelihood-ratio test."""
-    estimates, terms = model.estimates, dict[int, Term]()
+    estimates, terms = model.estimates, dict[int, FixedTerm]()
     for predictor in model.columns.keys() - {DISPERSION} - ({ZERO} if model.summary.idle_zero_part else set()):
         terms |= dict(enumerate(model.columns[predictor].terms, estimates.blocks.of(predictor).start))
     units = np.eye(estimates.blocks.size)

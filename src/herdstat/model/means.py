@@ -47,7 +47,7 @@ _ANGLES = np.linspace(0, 2 * math.pi, 360, endpoint=False)
 CONTRAST_COLUMNS = ("ratio", "ratio_lower", "ratio_upper", "difference", "difference_lower", "difference_upper", "p")
 
 
-class Grid:
+class ReferenceGrid:
     """The mean in each cell, as an estimand. `cells` has, for each column that is set, its value in each cell.
 
     The number `raised` keeps each row's own value in the first cell, and is one higher in each next.
@@ -239,7 +239,7 @@ class Procedure:
             return by_profile(self.estimation, estimand, found)
         return found if self.refits is None else by_bootstrap(model, estimand, found, self.refits, self.level)
 
-    def means(self, model: Model, grid: Grid) -> Floats:
+    def means(self, model: Model, grid: ReferenceGrid) -> Floats:
         """(cells, 3): with the limits."""
         linked = self.infer(model, grid)
         return grid.link.back(np.array([linked.estimate, linked.lower, linked.upper]).T)
@@ -276,7 +276,7 @@ def adjusted_means(
     )
     cells = {axis.name: axis.at(places) for axis, places in zip((*by, of), found.places().T, strict=True)}
     cells |= {axis.name: axis.at(np.zeros(n_cells, int)) for axis in at}
-    grid = Grid(model, variables, weights_of(model.specification, variables), cells, n_cells)
+    grid = ReferenceGrid(model, variables, weights_of(model.specification, variables), cells, n_cells)
     means = method.means(model, grid)
     if not within:
         return replace(found, means=means)
@@ -285,7 +285,9 @@ def adjusted_means(
     return replace(found, means=means, pairs=np.concatenate(families), contrasts=contrasts)
 
 
-def contrast(model: Model, grid: Grid, means: Floats, pairs: Ints, method: Procedure, together: bool = True) -> Floats:
+def contrast(
+    model: Model, grid: ReferenceGrid, means: Floats, pairs: Ints, method: Procedure, together: bool = True
+) -> Floats:
     """(pairs, `CONTRAST_COLUMNS`). Ratios lead, unless the means are on a plain scale or are scores."""
     (own, other), found = pairs.T, np.full((len(pairs), len(CONTRAST_COLUMNS)), np.nan)
     logs, plain_scale = grid.on_scale(Link(0.0, math.inf)), grid.on_scale(Link(-math.inf, math.inf))

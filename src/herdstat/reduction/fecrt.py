@@ -12,7 +12,7 @@ from herdstat.data.checks import Names, as_names, checked_multiplier
 from herdstat.errors import HerdstatError
 from herdstat.reduction import interval
 from herdstat.reduction.guideline import INCONCLUSIVE, Standard, is_known, standard_for, verdicts
-from herdstat.reduction.reading import Layout, Tests, name_of, read_tests
+from herdstat.reduction.reading import CountColumns, Tests, name_of, read_tests
 from herdstat.results.calls import call_text
 from herdstat.results.files import inputs_of
 from herdstat.results.result import Origin, Result, labelled, plain
@@ -144,7 +144,7 @@ def fecrt(
     if len(pair) not in (1, 2):
         raise HerdstatError(f"multiplier takes one value, or one for before and one for after; not {multiplier!r}.")
     multipliers = checked_multiplier(pair[0]), checked_multiplier(pair[-1])
-    layout, by = Layout(before, after, as_names(value), time, animal, group, control, multipliers), as_names(by)
+    layout, by = CountColumns(before, after, as_names(value), time, animal, group, control, multipliers), as_names(by)
     drug = drug or next((name for name in by if name.lower() == "drug"), group)
     table = read_table(data, [*layout.columns, *by], optional=[*as_names(host), *as_names(drug)], sheet=sheet)
     # A column called `sheep` holds the animals' names, and is not what host="sheep" means.

@@ -26,7 +26,7 @@ _BLOCK = 200_000
 
 
 @dataclass(frozen=True)
-class Counts:
+class EggCounts:
     """One side of every test, with an item for each animal. They are in order of their test, and no test is empty."""
 
     test: Ints
@@ -103,7 +103,7 @@ class Evidence:
         return np.exp(bisect(margin, 0 * most, 0 * most + np.log(MOST_ANIMALS + 1), 12))
 
 
-def paired(before: Counts, after: Counts, shapes: tuple[Floats, Floats]) -> Evidence:
+def paired(before: EggCounts, after: EggCounts, shapes: tuple[Floats, Floats]) -> Evidence:
     """The same animals twice. Their burdens cancel, and what is left is how the survival varies between them."""
     test, mean = before.test, before.mean[before.test]
     spread = _between_animals(before, mean, 0.0, 1 / shapes[0]) @ _WEIGHTS
@@ -117,7 +117,7 @@ def paired(before: Counts, after: Counts, shapes: tuple[Floats, Floats]) -> Evid
     return _evidence(before, after, (share, share), (np.zeros_like(variance), variance), _WEIGHTS)
 
 
-def controlled(controls: Counts, treated: Counts, shapes: tuple[Floats, Floats]) -> Evidence:
+def controlled(controls: EggCounts, treated: EggCounts, shapes: tuple[Floats, Floats]) -> Evidence:
     """Two groups of animals. The treated vary as the controls do, and in their response as well."""
     spread = _between_animals(controls, controls.mean[controls.test], 0.0, 1 / shapes[0])
     typical = (1 + spread @ _WEIGHTS) * (1 + _typical_response(shapes)) - 1
@@ -130,7 +130,7 @@ def controlled(controls: Counts, treated: Counts, shapes: tuple[Floats, Floats])
     return _evidence(controls, treated, shares, variances, np.outer(_WEIGHTS, _WEIGHTS).ravel())
 
 
-def usual_limits(before: Counts, after: Counts, is_paired: bool) -> tuple[Floats, Floats]:
+def usual_limits(before: EggCounts, after: EggCounts, is_paired: bool) -> tuple[Floats, Floats]:
     """Levecke's delta method: a gamma distribution with the ratio's estimated mean and variance. NaN without them."""
     with np.errstate(divide="ignore", invalid="ignore"):
         first, second = (side.per_gram / side.mean[side.test] - 1 for side in (before, after))
@@ -141,7 +141,11 @@ def usual_limits(before: Counts, after: Counts, is_paired: bool) -> tuple[Floats
 
 
 def _evidence(
-    before: Counts, after: Counts, shares: tuple[Floats, Floats], variances: tuple[Floats, Floats], weights: Floats
+    before: EggCounts,
+    after: EggCounts,
+    shares: tuple[Floats, Floats],
+    variances: tuple[Floats, Floats],
+    weights: Floats,
 ) -> Evidence:
     first, second = (
         side.total(share * side.multiplier) / side.animals for side, share in zip((before, after), shares, strict=True)
@@ -154,7 +158,7 @@ def _typical_response(shapes: tuple[Floats, Floats]) -> Floats:
     return np.maximum((1 + 1 / shapes[1]) / (1 + 1 / shapes[0]) - 1, _LEAST_TYPICAL)
 
 
-def _between_animals(counts: Counts, expected: Floats, known: Floats | float, typical: Floats) -> Floats:
+def _between_animals(counts: EggCounts, expected: Floats, known: Floats | float, typical: Floats) -> Floats:
     """Likely values of each test's squared coefficient of variation around `expected`, beyond what is `known`.
 
     They are quantiles of its posterior. The prior is lognormal around `typical`, and the likelihood is negative

@@ -11,14 +11,14 @@ from herdstat.data.checks import amounts, as_names, common_divisor, complete_row
 from herdstat.data.spelling import as_text, label_key, quoted, some, tidy
 from herdstat.errors import DataError, HerdstatError, did_you_mean
 from herdstat.formula.grouping import group_by
-from herdstat.reduction.interval import Counts
+from herdstat.reduction.interval import EggCounts
 from herdstat.runtime.arrays import Bools, Floats, Ints
 
 _LEAST_USUAL_MULTIPLIER = 5
 
 
 @dataclass(frozen=True)
-class Layout:
+class CountColumns:
     """Which columns hold what. With `time`, `before` and `after` are its values and not columns."""
 
     before: object
@@ -61,8 +61,8 @@ class Tests:
     """The first row of each test."""
     first_before: int
     """The first row with a count before treatment, or of a control."""
-    before: Counts
-    after: Counts
+    before: EggCounts
+    after: EggCounts
     animals: tuple[np.ndarray, np.ndarray]
     """The name of each animal on the two sides, or the number of its row."""
     left_out: Ints
@@ -70,7 +70,7 @@ class Tests:
     notes: list[str]
 
 
-def read_tests(table: Table, layout: Layout, by: tuple[str, ...], of_treated: tuple[str, ...]) -> Tests:
+def read_tests(table: Table, layout: CountColumns, by: tuple[str, ...], of_treated: tuple[str, ...]) -> Tests:
     """A test is a combination of `by` and `of_treated`. Controls are shared by the tests with the same `by`."""
     keys = tuple(dict.fromkeys((*by, *as_names(layout.group), *of_treated)))
     factors = {name: table.factor(name) for name in (*keys, *as_names(layout.time))}
@@ -125,7 +125,7 @@ def read_tests(table: Table, layout: Layout, by: tuple[str, ...], of_treated: tu
 
     names = np.array(factors[layout.animal].levels, object) if layout.animal else np.arange(1, len(table) + 1)
     first, second = (
-        Counts(*(side[name].to_numpy() for name in ("test", "eggs", "multiplier"))) for side in (before, after)
+        EggCounts(*(side[name].to_numpy() for name in ("test", "eggs", "multiplier"))) for side in (before, after)
     )
     left_out = np.bincount(gaps["test"], minlength=len(rows))
     animals = names[before["animal"]], names[after["animal"]]
@@ -156,7 +156,7 @@ def _rows_with(table: Table, column: str, factor: Factor, label: object, option:
     return np.isin(factor.codes, places)
 
 
-def _times(table: Table, layout: Layout, time: Factor, test: Ints, kept: Bools) -> tuple[Bools, Bools]:
+def _times(table: Table, layout: CountColumns, time: Factor, test: Ints, kept: Bools) -> tuple[Bools, Bools]:
     """The rows before and after. Unless they are named, each test has two times of its own."""
     column = str(layout.time)
     if layout.before is not None and layout.after is not None:
@@ -183,7 +183,7 @@ def _times(table: Table, layout: Layout, time: Factor, test: Ints, kept: Bools) 
 
 
 def _by_animal(
-    table: Table, layout: Layout, side: int, rows: Bools, test: Ints, animal: Ints, notes: list[str]
+    table: Table, layout: CountColumns, side: int, rows: Bools, test: Ints, animal: Ints, notes: list[str]
 ) -> pd.DataFrame:
     """The eggs on all of each animal's slides, NaN if it has none, and what one of them stands for."""
     given = layout.multipliers[side]
@@ -232,7 +232,7 @@ def _require_unscaled(table: Table, column: str, values: Floats, is_fraction: Bo
         )
 
 
-def _left_out(table: Table, layout: Layout, gaps: pd.DataFrame) -> str:
+def _left_out(table: Table, layout: CountColumns, gaps: pd.DataFrame) -> str:
     count = gaps["row"].nunique()
     lack = "a count" if layout.group else "a count before or after"
     animals = "1 animal was" if count == 1 else f"{count:,} animals were"

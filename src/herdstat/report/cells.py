@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from herdstat.report.document import Table
+from herdstat.report.document import ShownTable
 from herdstat.report.wording import DASH, number
 
 
@@ -22,7 +22,7 @@ class Cells:
     note: str
 
 
-def cells_of(table: Table, most_rows: int) -> Cells:
+def cells_of(table: ShownTable, most_rows: int) -> Cells:
     frame = table.frame.head(most_rows)
     columns = [_texts(column, table.formats.get(str(name))) for name, column in frame.items()]
     numeric = [column.dtype.kind in "iuf" or _is_numbers(column) for _, column in frame.items()]

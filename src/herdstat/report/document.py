@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Table:
+class ShownTable:
     title: str
     frame: pd.DataFrame
     """Column names are the headings. Missing values show as a dash."""
@@ -44,7 +44,7 @@ class Document:
     title: str
     answer: Sequence[str]
     """Paragraphs in plain words. They come first."""
-    tables: Sequence[Table] = ()
+    tables: Sequence[ShownTable] = ()
     plots: Sequence[Plot] = ()
     """The first is the main figure."""
     checks: Sequence[Verdict] = ()

@@ -28,10 +28,6 @@ class Origin:
     def saved(self) -> dict[str, Any]:
         return {"call": self.call, "seed": self.seed, "notes": self.notes}
 
-    @classmethod
-    def restored(cls, stored: Mapping[str, Any]) -> "Origin":
-        return cls(stored["call"], stored["seed"], tuple(stored["notes"]))
-
 
 def call_text(function: Callable[..., Any], arguments: Mapping[str, object]) -> str:
     """`hs.function(...)`, or `.method(...)`, from `locals()` or the like. What is at its default is left out."""

@@ -32,7 +32,7 @@ _ROWS_PER_BATCH = 15_000
 
 
 @dataclass(frozen=True)
-class Experiment:
+class SimulatedTrial:
     """One design, laid out once. A cell is the animals of one arm in one herd."""
 
     sample: Sample
@@ -107,11 +107,11 @@ class Experiment:
 
 
 def count_significant(
-    experiments: Sequence[Experiment], alpha: float, replicates: int, jobs: int | None
+    experiments: Sequence[SimulatedTrial], alpha: float, replicates: int, jobs: int | None
 ) -> list[dict[str, Any]]:
     """For each experiment, the trials that `reached` significance, were `fitted`, and whose fit `failed`."""
     critical, everything = -ndtri(alpha / 2), np.arange(replicates)
-    rough = np.array(_mapped(Experiment.rough, experiments, [everything] * len(experiments), 20, jobs))
+    rough = np.array(_mapped(SimulatedTrial.rough, experiments, [everything] * len(experiments), 20, jobs))
     found, is_fitted, distances = rough.copy(), np.zeros(rough.shape, bool), np.abs(rough - critical)
     nearest, wanted = np.argsort(distances, axis=1, kind="stable"), []
     for order, own in zip(nearest, rough, strict=True):
@@ -119,7 +119,7 @@ def count_significant(
         wanted.append(np.unique(np.concatenate([order[:_FITTED_FIRST], audited, np.flatnonzero(np.isnan(own))])))
     doubts = distances[np.arange(len(rough)), nearest[:, min(_FITTED_FIRST, replicates) - 1]]
     while any(map(len, wanted)):
-        for at, scores in enumerate(_mapped(Experiment.fitted, experiments, wanted, 1, jobs)):
+        for at, scores in enumerate(_mapped(SimulatedTrial.fitted, experiments, wanted, 1, jobs)):
             found[at, wanted[at]], is_fitted[at, wanted[at]] = scores, True
             is_overturned = (found[at] > critical) != (rough[at] > critical)
             is_telling = ((distances[at] <= doubts[at]) | is_overturned | np.isnan(found[at])) & ~np.isnan(rough[at])
@@ -134,11 +134,11 @@ def count_significant(
     ]
 
 
-Task = Callable[[Experiment, Ints], Floats]
+Task = Callable[[SimulatedTrial, Ints], Floats]
 
 
 def _mapped(
-    task: Task, experiments: Sequence[Experiment], trials: Sequence[Ints], quickness: int, jobs: int | None
+    task: Task, experiments: Sequence[SimulatedTrial], trials: Sequence[Ints], quickness: int, jobs: int | None
 ) -> list[Floats]:
     work = []
     for experiment, own in zip(experiments, trials, strict=True):
@@ -149,5 +149,5 @@ def _mapped(
     return np.split(found, np.cumsum(list(map(len, trials)))[:-1])
 
 
-def _done(work: tuple[Task, Experiment, Ints]) -> Floats:
+def _done(work: tuple[Task, SimulatedTrial, Ints]) -> Floats:
     return work[0](*work[1:])

@@ -27,7 +27,7 @@ from herdstat.model.simulation import SimulatedTerm, Simulator
 from herdstat.model.specification import Specification
 from herdstat.runtime.arrays import Floats, Ints, bisect, evenly_spaced
 from herdstat.sizing.design import Size
-from herdstat.sizing.simulation import Experiment, count_significant
+from herdstat.sizing.simulation import SimulatedTrial, count_significant
 
 _OUTCOME, _TRIALS = "simulated_outcome", "simulated_trials"
 _ARMS = ("control", "treated")
@@ -39,7 +39,7 @@ _STATED_FAMILIES = [
 _ROWS_AVERAGED = 1000
 
 
-class Layout(NamedTuple):
+class TrialRows(NamedTuple):
     """A trial's rows, in which the treatment has no effect on the mean predictor yet."""
 
     frame: pd.DataFrame
@@ -95,7 +95,7 @@ class Trial:
     ) -> list[dict[str, Any]]:
         return count_significant([self.experiment(size, seed) for size in sizes], alpha, replicates, jobs)
 
-    def experiment(self, size: Size, seed: int) -> Experiment:
+    def experiment(self, size: Size, seed: int) -> SimulatedTrial:
         sizes = size.of_herds(self.size_cv, 1 + self.within_herds, in_pairs=not self.within_herds)
         frame, herd, arm, in_arms, terms, multiplier = self._laid_out(sizes)
         shifts = [_shift(self.family, own, multiplier, mean) for own, mean in zip(in_arms, self.means, strict=True)]
@@ -106,9 +106,9 @@ class Trial:
         sample = read_sample(self.specification, frame.assign(**{_OUTCOME: example}))
         require_estimable(sample)
         simulator = Simulator(self.family, in_arms[0].shape, fixed, terms)
-        return Experiment(sample, self.arm, simulator, seed, 2 * herd + arm, control, self.herd_sd)
+        return SimulatedTrial(sample, self.arm, simulator, seed, 2 * herd + arm, control, self.herd_sd)
 
-    def _laid_out(self, sizes: Ints) -> Layout:
+    def _laid_out(self, sizes: Ints) -> TrialRows:
         raise NotImplementedError
 
     def _arms(self, herd: Ints) -> Ints:
@@ -123,7 +123,7 @@ class StatedTrial(Trial):
     """In each arm, the probability of the zero part over all herds."""
     zero_sd: float
 
-    def _laid_out(self, sizes: Ints) -> Layout:
+    def _laid_out(self, sizes: Ints) -> TrialRows:
         herd = np.arange(len(sizes)).repeat(sizes)
         arm, ones = self._arms(herd), np.ones((1, len(herd)))
         centres, covariances = [0 * ones] * 2, self.herd_sd**2 * ones
@@ -135,7 +135,9 @@ class StatedTrial(Trial):
             covariances = np.vstack([covariances, 0 * ones, self.zero_sd**2 * ones])
             terms.append(SimulatedTerm(herd, len(sizes), np.array([[self.zero_sd]]), (ZERO,), ones))
         frame = pd.DataFrame({"herd": herd, self.arm: np.take(_ARMS, arm)})
-        return Layout(frame, herd, arm, [Predictors(own, covariances, self.shape) for own in centres], terms, ones[0])
+        return TrialRows(
+            frame, herd, arm, [Predictors(own, covariances, self.shape) for own in centres], terms, ones[0]
+        )
 
 
 def stated_trial(
@@ -197,7 +199,7 @@ class PilotedTrial(Trial):
     animals: int
     """In the pilot's average herd."""
 
-    def _laid_out(self, sizes: Ints) -> Layout:
+    def _laid_out(self, sizes: Ints) -> TrialRows:
         variables, vector, blocks = self.sample.variables, self.model.estimates.vector, self.model.estimates.blocks
         rows, herd, trials = self._copied(sizes)
         arm, columns = self._arms(herd), dict[str, Any]()
@@ -222,7 +224,7 @@ class PilotedTrial(Trial):
             terms.append(SimulatedTerm(grouping.codes, grouping.n_levels, root, block.predictors, block.values))
         control, treated = (each.predictors(self.model, vector) for each in as_arms)
         in_arms = [control, control._replace(covariances=treated.covariances)]
-        return Layout(frame.assign(**{_TRIALS: trials}), herd, arm, in_arms, terms, as_given.multiplier + 0.0 * herd)
+        return TrialRows(frame.assign(**{_TRIALS: trials}), herd, arm, in_arms, terms, as_given.multiplier + 0.0 * herd)
 
     @property
     def inner(self) -> list[str]:

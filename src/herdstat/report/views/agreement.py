@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from herdstat import __version__
-from herdstat.report.document import Document, Plot, Table, drawn
+from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.views import checks, model
 from herdstat.report.views.methods import model_methods, model_notes, rows_and_groups
 from herdstat.report.wording import DASH, covariate_value, listed, percent
@@ -121,10 +121,10 @@ def _unit(result: "Agreement") -> list[str]:
     ]
 
 
-def _sources(result: "Agreement") -> Table:
+def _sources(result: "Agreement") -> ShownTable:
     table = result.sources.set_axis(["Source", "Shared", "Variance", "Share"], axis=1)
     note = "Variance is on the model's scale, and share on the observed one. The shared sources add up to the ICC."
-    return Table("Where the variance comes from", table, {"Share": lambda share: percent(share, 1)}, note)
+    return ShownTable("Where the variance comes from", table, {"Share": lambda share: percent(share, 1)}, note)
 
 
 def model_label(result: "Agreement") -> str:
@@ -133,10 +133,10 @@ def model_label(result: "Agreement") -> str:
     return result.fit.model.family.title
 
 
-def _comparators(result: "Agreement") -> list[Table]:
+def _comparators(result: "Agreement") -> list[ShownTable]:
     rows = [(model_label(each), each.estimate, limits_text(each)) for each in (result, *result.comparators)]
     note = "A linear model of transformed counts measures agreement on that scale, which is another quantity."
-    table = Table(
+    table = ShownTable(
         "Beside linear models", pd.DataFrame(rows, columns=["Model", "ICC", "Interval"]), {"ICC": ".3f"}, note
     )
     return [table] if result.comparators else []
@@ -177,7 +177,7 @@ def plan(result: "Plan") -> Document:
     kept = [name for name in result.differ if name not in result.over]
     meaning = f"Reliability is the correlation between two such means, each over its own {over}"
     meaning += f" and with a different {listed(kept)}, whose effect never averages out." if kept else "."
-    tables = [Table("Reliability of a mean", result.table.rename(columns=str.capitalize), {"Reliability": ".3f"})]
+    tables = [ShownTable("Reliability of a mean", result.table.rename(columns=str.capitalize), {"Reliability": ".3f"})]
     paragraphs = [answer, meaning]
     if result.pilot:  # a plan is no better than its pilot's model, so a misfit comes first
         paragraphs.insert(len(paragraphs) if result.pilot.checks.passed else 0, family_fit(result.pilot))
@@ -186,7 +186,7 @@ def plan(result: "Plan") -> Document:
         note = f"The mean width of the ICC's 95% interval in {result.replicates:,} simulated studies, with its error."
         headings = ["Design", "Samples", "Width", "Error", "Failed"]
         tables.append(
-            Table("Candidate designs", designs.set_axis(headings, axis=1), {"Width": ".3f", "Error": ".3f"}, note)
+            ShownTable("Candidate designs", designs.set_axis(headings, axis=1), {"Width": ".3f", "Error": ".3f"}, note)
         )
         if designs["width"].notna().any():
             best = designs.loc[designs["width"].idxmin()]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from herdstat import __version__
 from herdstat.agreement.replicates import ESTIMATORS
-from herdstat.report.document import Document, Plot, Table, drawn
+from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.wording import DASH, listed, percent, plural
 
 if TYPE_CHECKING:
@@ -59,9 +59,9 @@ def study(result: "Study") -> Document:
         "Estimators of the ICC, by simulation",
         answer,
         tables=[
-            Table("Mean over the scenarios", _with_errors(summary, result), note=note),
-            Table("Scenarios", truths.drop_duplicates("Scenario"), in_terminal=len(table) == len(summary)),
-            Table(
+            ShownTable("Mean over the scenarios", _with_errors(summary, result), note=note),
+            ShownTable("Scenarios", truths.drop_duplicates("Scenario"), in_terminal=len(table) == len(summary)),
+            ShownTable(
                 "By scenario",
                 pd.concat([truths["Scenario"], _with_errors(table, result)], axis=1),
                 note=note,

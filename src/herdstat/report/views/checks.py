@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from herdstat.report.document import Document, Plot, Table, Verdict, drawn
+from herdstat.report.document import Document, Plot, ShownTable, Verdict, drawn
 from herdstat.report.views.methods import model_methods
 from herdstat.report.wording import listed, number, p_phrase
 
@@ -82,7 +82,7 @@ def checks(result: "Checks") -> Document:
     return Document(
         f"Checks of the {model.family.title} model of {model.specification.outcome_name}",
         [answer],
-        tables=[Table("Rows by size of outcome", frame, {"Expected": ",.1f"})],
+        tables=[ShownTable("Rows by size of outcome", frame, {"Expected": ",.1f"})],
         plots=check_plots(result),
         checks=verdicts(result),
         methods=model_methods(model, result.description) + check_methods(result),

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from herdstat.counts.compare import CRITERIA, Comparison
-from herdstat.report.document import Document, Plot, Table, drawn
+from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.views import checks, model
 from herdstat.report.views.findings import headline
 from herdstat.report.views.methods import integration, model_notes, rows_and_groups
@@ -81,7 +81,7 @@ def _choice(result: Comparison) -> str:
     return f"{text} All were fitted to the same {rows}."
 
 
-def _ranking(result: Comparison) -> Table:
+def _ranking(result: Comparison) -> ShownTable:
     table = result.table
     columns = {
         "Model": table["family"].where(table["converged"], table["family"] + " (failed)"),
@@ -100,4 +100,4 @@ def _ranking(result: Comparison) -> Table:
         del columns["Zeros"]
     else:
         note += f" Zeros is how many the model expects; {zeros[0]:,} were seen."
-    return Table("Ranking", pd.DataFrame(columns), {**formats, "Weight": percent}, note)
+    return ShownTable("Ranking", pd.DataFrame(columns), {**formats, "Weight": percent}, note)

@@ -8,7 +8,7 @@ from herdstat.data.dates import as_dates
 from herdstat.model.description import CLEAR, Finding
 from herdstat.model.fitted import Model
 from herdstat.model.means import Adjusted, Axis, leads_with_ratios
-from herdstat.report.document import Table
+from herdstat.report.document import ShownTable
 from herdstat.report.wording import (
     DASH,
     covariate_value,
@@ -210,7 +210,7 @@ def _interaction(model: Model, finding: Finding, inside: list[Finding]) -> str:
     return text + "".join(_described(model, each) for each in inside if each.test.p < CLEAR)
 
 
-def effects_table(model: Model, findings: list[Finding]) -> list[Table]:
+def effects_table(model: Model, findings: list[Finding]) -> list[ShownTable]:
     rows, kind = [], "Ratio" if leads_with_ratios(model) else "Difference"
     for found in (finding.means for finding in findings if finding.means):
         names = cell_names(found)
@@ -233,4 +233,4 @@ def effects_table(model: Model, findings: list[Finding]) -> list[Table]:
         if any(f.means and len(f.means.of) > 2 and len(f.means.pairs) for f in findings)
         else ""
     )
-    return [Table("Effects on the adjusted means", frame, {"p": p_value}, note)] if rows else []
+    return [ShownTable("Effects on the adjusted means", frame, {"p": p_value}, note)] if rows else []

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from herdstat.model.means import Adjusted, leads_with_ratios
-from herdstat.report.document import Document, Plot, Table, drawn
+from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.views import findings
 from herdstat.report.views.methods import interval_methods, means_methods
 from herdstat.report.wording import listed, p_value, plural, with_limits
@@ -61,14 +61,14 @@ def means(result: "Means") -> Document:
     return Document(
         f"Adjusted {measure} by {listed(axis.name for axis in (found.of, *found.by))}",
         [f"{lead}.", meaning],
-        tables=[Table("Adjusted means", table), *_contrasts(result, names, coverage)],
+        tables=[ShownTable("Adjusted means", table), *_contrasts(result, names, coverage)],
         plots=[Plot("means", caption, drawn("means.means", result), figure_size(found))],
         notes=[*notes, *model.boundaries],
         methods=f"{means_methods(model)} {interval_methods(model, result.interval, result.level)}",
     )
 
 
-def _contrasts(result: "Means", names: list[tuple[str, str]], coverage: str) -> list[Table]:
+def _contrasts(result: "Means", names: list[tuple[str, str]], coverage: str) -> list[ShownTable]:
     model, found, rows = result.model, result.adjusted, []
     scale = 100 if findings.is_prevalence(model) else 1
     for (own, other), row in zip(found.pairs.tolist(), found.contrasts.tolist(), strict=True):
@@ -94,7 +94,11 @@ def _contrasts(result: "Means", names: list[tuple[str, str]], coverage: str) -> 
         )
     note += " Differences are in percentage points." if scale > 1 else ""
     return (
-        [Table("Contrasts", frame if leads_with_ratios(model) else frame.drop(columns="Ratio"), {"p": p_value}, note)]
+        [
+            ShownTable(
+                "Contrasts", frame if leads_with_ratios(model) else frame.drop(columns="Ratio"), {"p": p_value}, note
+            )
+        ]
         if rows
         else []
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from herdstat.formula.matrix import INTERCEPT
-from herdstat.report.document import Document, Plot, Table, drawn
+from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.views.checks import check_methods, check_plots, verdicts
 from herdstat.report.views.findings import averaging, effects_table, headline, measure
 from herdstat.report.views.methods import (
@@ -84,7 +84,7 @@ def fit_methods(result: "Fit") -> str:
     return " ".join(sentences) + check_methods(result.checks)
 
 
-def term_tables(result: "Fit") -> list[Table]:
+def term_tables(result: "Fit") -> list[ShownTable]:
     tests = result.tests
     frame = pd.DataFrame(
         {
@@ -96,7 +96,7 @@ def term_tables(result: "Fit") -> list[Table]:
         }
     )
     has_two_parts = result.model.family.zero_name and not result.model.summary.idle_zero_part
-    table = Table(
+    table = ShownTable(
         "Tests of terms",
         frame,
         {"Residual df": _freedom, "p": p_value},
@@ -109,7 +109,7 @@ def _freedom(df: float) -> str:
     return "∞" if df >= 1e6 else f"{df:,.0f}" if df >= 100 else f"{df:.1f}"
 
 
-def ratio_tables(result: "Fit") -> list[Table]:
+def ratio_tables(result: "Fit") -> list[ShownTable]:
     tables, model = [], result.model
     for (part, kind), rows in result.ratios.groupby(["part", "kind"], sort=False):
         if rows["ratio"].isna().all():
@@ -126,7 +126,7 @@ def ratio_tables(result: "Fit") -> list[Table]:
         )
         note = f"Both parts together, {averaging(model)}." if part == "overall" else note
         tables.append(
-            Table(
+            ShownTable(
                 str(kind).replace("ratio", "ratios", 1).capitalize(),
                 frame,
                 {"p": p_value},
@@ -137,7 +137,7 @@ def ratio_tables(result: "Fit") -> list[Table]:
     return tables
 
 
-def coefficient_table(result: "Fit", in_terminal: bool = True) -> Table:
+def coefficient_table(result: "Fit", in_terminal: bool = True) -> ShownTable:
     rows = result.coefficients
     columns = {
         "Part": rows["part"],
@@ -152,10 +152,10 @@ def coefficient_table(result: "Fit", in_terminal: bool = True) -> Table:
     notes = ["A dash marks what these data cannot estimate."] if rows["se"].isna().any() else []
     if (rows["part"] == "dispersion").any() and result.model.family.dispersion:
         notes.append(f"The dispersion part is the logarithm of the {result.model.family.dispersion.name}.")
-    return Table("Coefficients", frame, {"p": p_value}, " ".join(notes), in_terminal)
+    return ShownTable("Coefficients", frame, {"p": p_value}, " ".join(notes), in_terminal)
 
 
-def variance_tables(result: "Fit") -> list[Table]:
+def variance_tables(result: "Fit") -> list[ShownTable]:
     rows, notes = [], [parameter.meaning for parameter in result.model.family.parameters if parameter.meaning]
     for row in result.random.to_dict("records"):
         if row["part"] == "zero" and result.model.summary.idle_zero_part:
@@ -181,7 +181,7 @@ def variance_tables(result: "Fit") -> list[Table]:
     ]
     frame = pd.DataFrame(rows, columns=["Source", "Parameter", "Estimate", "95% interval", "Levels", "Correlations"])
     unused = [name for name in ("Levels", "Correlations") if not any(frame[name].dropna())]
-    return [Table("Variation", frame.drop(columns=unused), {"Levels": ",.0f"}, " ".join(notes))] if rows else []
+    return [ShownTable("Variation", frame.drop(columns=unused), {"Levels": ",.0f"}, " ".join(notes))] if rows else []
 
 
 def model_plots(result: "Fit") -> list[Plot]:
@@ -227,7 +227,7 @@ def likelihood_ratio(result: "LikelihoodRatio") -> Document:
     return Document(
         "Likelihood-ratio test",
         [answer],
-        tables=[Table("", frame, {"Log-likelihood": ",.2f"})],
+        tables=[ShownTable("", frame, {"Log-likelihood": ",.2f"})],
         plots=[Plot("likelihoods", "The two models' log-likelihoods.", drawn("model.likelihoods", result), (7.0, 2.0))],
         methods=f"Nested models were fitted by maximum likelihood to the same {result.n:,} rows and compared by a "
         f"likelihood-ratio test, against {reference}.",

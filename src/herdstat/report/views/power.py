@@ -7,7 +7,7 @@ import pandas as pd
 
 from herdstat import __version__
 from herdstat.families.accuracy import described
-from herdstat.report.document import Document, Plot, Table, drawn
+from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.wording import covariate_value, listed, percent, plural
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def power(result: "Power") -> Document:
     return Document(
         "Size of a prevalence survey" if is_survey else "Power of a trial",
         [lead, truth],
-        tables=[Table("Designs", frame, formats, note)],
+        tables=[ShownTable("Designs", frame, formats, note)],
         plots=[Plot("power", caption, drawn("power.curve", table, heading, mark))],
         notes=[] if is_survey else _notes(result),
         methods=f"Each design was judged from {runs}. {truth} The calculation used herdstat {__version__}.",

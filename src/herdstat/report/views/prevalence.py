@@ -7,7 +7,7 @@ import pandas as pd
 
 from herdstat import __version__
 from herdstat.families.accuracy import described, value_of
-from herdstat.report.document import Document, Plot, Table, drawn
+from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.wording import DASH, covariate_value, group_names, listed, percent, plural, with_limits
 
 if TYPE_CHECKING:
@@ -32,14 +32,14 @@ def prevalence(result: "Prevalence") -> Document:
     main[f"{coverage} interval"] = list(map(_limits, shown["lower"], shown["upper"]))
     if result.clustered or result.weights:
         main["Design effect"] = shown["design_effect"]
-    tables = [Table("Prevalence", labels.assign(**main), {"Design effect": ".1f"})]
+    tables = [ShownTable("Prevalence", labels.assign(**main), {"Design effect": ".1f"})]
     brackets = f"In brackets, {coverage} intervals."
     if "mean" in table:
         means = {
             heading: list(map(with_limits, shown[name], shown[f"{name}_lower"], shown[f"{name}_upper"]))
             for heading, name in (("Mean of all", "mean"), ("Intensity: mean of the positive", "intensity"))
         }
-        tables.append(Table(f"Mean {result.column}", labels.assign(**means), note=brackets))
+        tables.append(ShownTable(f"Mean {result.column}", labels.assign(**means), note=brackets))
     rest = "" if len(table) <= MOST_DRAWN else f" These are the first {MOST_DRAWN} groups."
     dots = (
         " Pale points are the shares that tested positive in each herd, larger for more animals."
@@ -51,7 +51,7 @@ def prevalence(result: "Prevalence") -> Document:
     plots = [Plot("prevalence", caption, drawn("prevalence.intervals", result, names[:MOST_DRAWN]), size)]
     if len(result.classes):
         note = f"The classes are {listed(dict.fromkeys(class_names(result.classes)))}. {brackets}"
-        tables.append(Table("Intensity classes", _classes(result), note=note))
+        tables.append(ShownTable("Intensity classes", _classes(result), note=note))
         caption = f"The share of all animals in each class of intensity.{rest}"
         plots.append(Plot("classes", caption, drawn("prevalence.classes", result, names[:MOST_DRAWN]), size))
     return Document(

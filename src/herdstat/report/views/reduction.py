@@ -10,7 +10,7 @@ import pandas as pd
 from herdstat import __version__
 from herdstat.reduction.guideline import FEWEST_ANIMALS, INCONCLUSIVE, LOW_RESISTANT, RESISTANT, SUSCEPTIBLE
 from herdstat.reduction.interval import MOST_ANIMALS
-from herdstat.report.document import Document, Plot, Table, drawn
+from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.wording import DASH, covariate_value, group_names, listed, number, percent, plural
 
 if TYPE_CHECKING:
@@ -76,9 +76,9 @@ def reduction(result: "Reduction") -> Document:
         "Faecal egg count reduction test",
         [*(_one_test(result, rows[0]) if len(rows) == 1 else _many_tests(result, rows, names)), _standards(result)],
         tables=[
-            Table("Reduction", frame(main)),
-            Table("Counts", frame(counts), note="Means are in eggs per gram. Eggs are those that were counted."),
-            Table("The guideline's usual interval (delta method)", frame(usual), note=caution),
+            ShownTable("Reduction", frame(main)),
+            ShownTable("Counts", frame(counts), note="Means are in eggs per gram. Eggs are those that were counted."),
+            ShownTable("The guideline's usual interval (delta method)", frame(usual), note=caution),
         ],
         plots=[
             Plot(
@@ -237,7 +237,7 @@ def _handouts(result: "Reduction", rows: list[dict[Any, Any]], names: list[str])
         yield Document(
             f"Did the wormer work?{name and ' ' + name}",
             answer,
-            tables=[Table("", counts, {"Average eggs per gram of dung": lambda mean: number(mean, 2)})],
+            tables=[ShownTable("", counts, {"Average eggs per gram of dung": lambda mean: number(mean, 2)})],
             plots=plots if len(rows) <= MOST_DRAWN else [],
             notes=[
                 f"What to do next: {advice or _to_settle(result, row)}",

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from herdstat import __version__
-from herdstat.report.document import Document, Plot, Table, Verdict, drawn
+from herdstat.report.document import Document, Plot, ShownTable, Verdict, drawn
 from herdstat.report.wording import DASH, interval, listed, percent, plural, told_apart
 from herdstat.risk.diagnostics import LARGEST_RHAT, LEAST_ESS
 from herdstat.risk.settings import Settings
@@ -76,7 +76,7 @@ def _findings(result: "RiskModel") -> str:
     )
 
 
-def _tables(result: "RiskModel") -> list[Table]:
+def _tables(result: "RiskModel") -> list[ShownTable]:
     ratios, variation, experts, rows = result.ratios, result.variation, result.experts, result.coefficients
     herds = result.settings.nouns.herds
     texts = [told_apart(*row, null=1) for row in ratios[["ratio", "lower", "upper"]].to_numpy().tolist()]
@@ -90,11 +90,11 @@ def _tables(result: "RiskModel") -> list[Table]:
     chains = result.diagnostics.dropna().set_axis(["Parameter", "R-hat", "Bulk ESS", "Tail ESS"], axis=1)
     scale = "An expert with a trust of 0 is no better than chance, and one with 1 is never wrong."
     tables = [
-        Table("Odds ratios", pd.DataFrame(odds)),
-        Table(f"Variation between {herds}", pd.DataFrame(spread)),
-        Table("Trust in the experts", pd.DataFrame(trust), {"Trust": ".2f"}, scale),
-        Table("Coefficients, in log odds", pd.DataFrame(logs), in_terminal=False),
-        Table("Sampling", chains, {"R-hat": ".3f", "Bulk ESS": ",.0f", "Tail ESS": ",.0f"}, in_terminal=False),
+        ShownTable("Odds ratios", pd.DataFrame(odds)),
+        ShownTable(f"Variation between {herds}", pd.DataFrame(spread)),
+        ShownTable("Trust in the experts", pd.DataFrame(trust), {"Trust": ".2f"}, scale),
+        ShownTable("Coefficients, in log odds", pd.DataFrame(logs), in_terminal=False),
+        ShownTable("Sampling", chains, {"R-hat": ".3f", "Bulk ESS": ",.0f", "Tail ESS": ",.0f"}, in_terminal=False),
     ]
     return [table for table in tables if len(table.frame)]
 

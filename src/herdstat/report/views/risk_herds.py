@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from herdstat.report.document import Document, Plot, Table, drawn
+from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.views.risk import model_methods
 from herdstat.report.wording import DASH, listed, percent, plural
 
@@ -67,7 +67,7 @@ def herd_report(result: "HerdReport") -> Document:
     return Document(
         f"How much {settings.outcome_name} to expect in each {nouns.herd}",
         answer,
-        [Table("", pd.DataFrame(columns), formats, note)],
+        [ShownTable("", pd.DataFrame(columns), formats, note)],
         [Plot("herds", caption, drawn("risk.herds", result, shown), (7.0, 1.0 + 0.22 * max(len(shown), 3)))],
         notes=notes,
         methods=_methods(result),

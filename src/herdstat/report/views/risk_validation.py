@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from herdstat.report.document import Document, Plot, Table, Verdict, drawn
+from herdstat.report.document import Document, Plot, ShownTable, Verdict, drawn
 from herdstat.report.views.risk import counted, model_methods
 from herdstat.report.wording import DASH, percent
 from herdstat.risk.fitted import LEARNED, NO_OPINION, STATED
@@ -73,7 +73,7 @@ def validation(result: "Validation") -> Document:
         )
         plots.append(Plot("experts", caption, drawn("risk.experts", result), (7.0, 3.8)))
         levels = levels.rename(columns={"herds": nouns.herds, "animals": nouns.animals}).rename(columns=str.capitalize)
-        tables.append(Table("The experts' levels", levels, {"Prevalence": ".1%"}, in_terminal=result.paper))
+        tables.append(ShownTable("The experts' levels", levels, {"Prevalence": ".1%"}, in_terminal=result.paper))
     title = f"{'Apparent accuracy' if result.scheme == 'apparent' else 'Validation'} of the risk of "
     return Document(title + settings.outcome_name, answer, tables, plots, _checks(alone), (), _methods(result, how))
 
@@ -125,7 +125,7 @@ def _checks(row: Row) -> list[Verdict]:
     return checks
 
 
-def _accuracy(result: "Validation", rows: dict[Any, Row]) -> Table:
+def _accuracy(result: "Validation", rows: dict[Any, Row]) -> ShownTable:
     shown, nouns = [key for key, (words, *_) in _MEASURES.items() if words], result.settings.nouns
     columns = {IN_WORDS[method]: [_with_limits(row, key) for key in shown] for method, row in rows.items()}
     note = (
@@ -134,10 +134,10 @@ def _accuracy(result: "Validation", rows: dict[Any, Row]) -> Table:
         f"cut-off that was best in the {nouns.herds} used for fitting, about {percent(rows[NO_OPINION]['cutoff'])}."
     )
     title = f"Accuracy for {nouns.animals}{', with 95% intervals' if 'auc_lower' in rows[NO_OPINION] else ''}"
-    return Table(title, pd.DataFrame({"Measure": [_MEASURES[key][0] for key in shown]} | columns), note=note)
+    return ShownTable(title, pd.DataFrame({"Measure": [_MEASURES[key][0] for key in shown]} | columns), note=note)
 
 
-def _alarms(result: "Validation") -> Table:
+def _alarms(result: "Validation") -> ShownTable:
     nouns, level = result.settings.nouns, f"{result.alarm * 100:g}%"
     kinds = {"hits": "Above, and alarm raised", "misses": "Above, but missed", "false_alarms": "False alarm"}
     kinds["quiet"] = "Not above, and no alarm"
@@ -147,10 +147,10 @@ def _alarms(result: "Validation") -> Table:
     }
     frame = pd.DataFrame({nouns.herds.capitalize(): [*kinds.values(), "Within their 95% interval"]} | columns)
     note = f"An alarm is raised where a prevalence above {level} is more likely than not."
-    return Table(f"Finding the {nouns.herds} with a prevalence above {level}", frame, note=note)
+    return ShownTable(f"Finding the {nouns.herds} with a prevalence above {level}", frame, note=note)
 
 
-def _paper_tables(result: "Validation") -> list[Table]:
+def _paper_tables(result: "Validation") -> list[ShownTable]:
     table, size, nouns = result.table, result.least_size, result.settings.nouns
     names = table["method"].where(~table["bound"], table["method"] + " (bound)")
     keys, rows, tables = list(_MEASURES), table.to_dict("records"), []
@@ -159,11 +159,11 @@ def _paper_tables(result: "Validation") -> list[Table]:
         frame = pd.DataFrame({"Method": names} | {_MEASURES[key][1]: table[key] for key in own})
         if "Slope" in frame:
             frame["Slope"] = frame["Slope"].mask(list(map(_may_be_chance, rows)))
-        tables.append(Table(title, frame, {_MEASURES[key][1]: _MEASURES[key][2] for key in own}, note))
+        tables.append(ShownTable(title, frame, {_MEASURES[key][1]: _MEASURES[key][2] for key in own}, note))
         if result.resamples:
             limits = {_MEASURES[key][1]: [_with_limits(row, key) for row in rows] for key in own}
             frame = pd.DataFrame({"Method": names} | limits)
-            tables.append(Table(f"{title}, with 95% intervals", frame, in_terminal=False))
+            tables.append(ShownTable(f"{title}, with 95% intervals", frame, in_terminal=False))
     alarms = result.alarms.replace({"method": dict(zip(table["method"], names, strict=True))})
     alarms.columns = ["Method", "Rule", "Hits", "Misses", "False alarms", "Rightly quiet", "Exact count", "In interval"]
     note = (
@@ -171,20 +171,20 @@ def _paper_tables(result: "Validation") -> list[Table]:
         f"it is more likely than not. In interval is the share of {nouns.herds} within their 95% interval."
     )
     title = f"{nouns.herds.capitalize()} above a prevalence of {result.alarm * 100:g}%"
-    tables.append(Table(title, alarms, {"In interval": percent}, note))
+    tables.append(ShownTable(title, alarms, {"In interval": percent}, note))
     subsets = result.subsets[lambda rows: rows["method"].isin(IN_WORDS)]
     headings = {"subset": "Subset", "herds": nouns.herds.capitalize(), "herd_variance": "Variance", "icc": "ICC"}
     headings |= {"method": "Method", "auc": "AUC", "brier": "Brier"}
     formats = {"Variance": ".2f", "ICC": ".2f", "AUC": ".3f", "Brier": ".4f"}
     note = "Variance and ICC are by maximum likelihood with normal effects, refitted to the subset."
     tables.append(
-        Table("Sensitivity analyses", subsets.reindex(columns=headings).rename(columns=headings), formats, note)
+        ShownTable("Sensitivity analyses", subsets.reindex(columns=headings).rename(columns=headings), formats, note)
     )
     if len(agreement := result.agreement):
         agreement["large"] = agreement["large"].map({True: f"{size} or more", False: f"under {size}"})
         agreement = agreement.rename(columns={"large": nouns.animals, "herds": nouns.herds})
         title = "Levels that agree with the observed prevalence"
-        tables.append(Table(title, agreement.rename(columns=str.capitalize), {"Share": percent}))
+        tables.append(ShownTable(title, agreement.rename(columns=str.capitalize), {"Share": percent}))
     return tables
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from herdstat import __version__
-from herdstat.report.document import Document, Plot, Table, Verdict, drawn
+from herdstat.report.document import Document, Plot, ShownTable, Verdict, drawn
 from herdstat.report.views import trajectory_companions as companions
 from herdstat.report.views.trajectory_companions import panels_size
 from herdstat.report.wording import listed, number, percent, plural
@@ -39,7 +39,7 @@ def clustering(result: "Clustering") -> Document:
         methods += f" {companions.PROFILE_METHODS}"
     if result.unplaced:
         left_out = result.left_out.set_axis([noun.one.capitalize(), "Reason"], axis=1)
-        tables.append(Table(f"{noun.many.capitalize()} left out", left_out))
+        tables.append(ShownTable(f"{noun.many.capitalize()} left out", left_out))
     return Document(
         f"Clusters by {result.by} of {result.courses.value_name}",
         answer,
@@ -119,7 +119,7 @@ def _scale(outcome: "ObservationModel") -> str:
     return f"the scale of log({value} {'−' if below > 0 else '+'} {abs(below):.10g})"
 
 
-def _summary(result: "Clustering") -> Table:
+def _summary(result: "Clustering") -> ShownTable:
     summary = result.summary.rename(columns={"herds": result.recipe.noun.many}).rename(columns=str.capitalize)
     note = (
         f"Lowest and highest are the range of the cluster's mean over time. Slope is per {result.courses.times.unit}."
@@ -127,19 +127,19 @@ def _summary(result: "Clustering") -> Table:
     if result.stability:
         note += " Stability is 1 for a cluster that comes back unchanged whenever the data are resampled."
     frame = summary if result.stability else summary.iloc[:, :-1]
-    return Table("Clusters", frame, {"Share": percent, "Stability": ".2f"}, note)
+    return ShownTable("Clusters", frame, {"Share": percent, "Stability": ".2f"}, note)
 
 
-def _members(result: "Clustering") -> Table:
+def _members(result: "Clustering") -> ShownTable:
     labels, clusters = result.labels, range(result.n_clusters)
     rows = [
         (cluster + 1, listed(result.courses.ids[labels == cluster].tolist(), most=_MOST_IDS)) for cluster in clusters
     ]
     frame = pd.DataFrame(rows, columns=["Cluster", result.recipe.noun.many.capitalize()])
-    return Table("Members", frame, in_terminal=result.n_clusters > 1)
+    return ShownTable("Members", frame, in_terminal=result.n_clusters > 1)
 
 
-def _models(result: "Clustering") -> Table:
+def _models(result: "Clustering") -> ShownTable:
     table = result.table
     best = table.dropna(subset="bic").drop_duplicates("clusters").sort_values("clusters")
     collapsed, herds = int((table["status"] == "collapsed").sum()), result.recipe.noun.many
@@ -162,7 +162,7 @@ def _models(result: "Clustering") -> Table:
     frame = best[list(headings)].rename(columns=headings)
     frame[""] = np.where(best["chosen"], "chosen", "")
     formats: dict[str, Any] = {"Log-lik.": ".1f", "BIC": ".1f", "ICL": ".1f", "Dip": _dip}
-    return Table("The best fit for each number of clusters", frame, formats, note, in_terminal=len(table) > 1)
+    return ShownTable("The best fit for each number of clusters", frame, formats, note, in_terminal=len(table) > 1)
 
 
 def _dip(share: float) -> str:
@@ -170,12 +170,12 @@ def _dip(share: float) -> str:
     return f"{int(100 * share)}%"
 
 
-def _herds(result: "Clustering") -> Table:
+def _herds(result: "Clustering") -> ShownTable:
     herd = result.recipe.noun.one
     frame = result.membership.set_axis([herd.capitalize(), "Cluster", "Probability"], axis=1)
     if result.by == "trend":
         frame[["Slope", "95% lower", "95% upper"]] = result.slopes[["slope", "lower", "upper"]]
-    return Table(f"Every {herd}", frame, {"Probability": ".2f"}, in_terminal=False)
+    return ShownTable(f"Every {herd}", frame, {"Probability": ".2f"}, in_terminal=False)
 
 
 def _plots(result: "Clustering") -> list[Plot]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from herdstat.report.document import Document, Plot, Table, drawn
+from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.wording import DASH, covariate_value, listed, number, p_phrase, p_value, percent, plural
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def profile_answer(profile: "ClusterProfile") -> str:
     return f"The clusters do not differ clearly in {listed(tests.index, 'or', most=6)}."
 
 
-def profile_table(profile: "ClusterProfile") -> Table:
+def profile_table(profile: "ClusterProfile") -> ShownTable:
     rows: dict[tuple[str, str], dict[str, str]] = {}
     for row in profile.table.itertuples():
         is_number = pd.isna(row.level)
@@ -58,7 +58,7 @@ def profile_table(profile: "ClusterProfile") -> Table:
     frame = pd.DataFrame(rows.values())
     frame = frame[[*frame.columns.drop("p"), "p"]]
     title = f"{profile.noun.many.capitalize()} by cluster and covariate"
-    return Table(title, frame, note="Each p is for one covariate, with no adjustment.")
+    return ShownTable(title, frame, note="Each p is for one covariate, with no adjustment.")
 
 
 def profile_plot(profile: "ClusterProfile") -> Plot:
@@ -82,7 +82,7 @@ def agreement_document(agreement: "ClusterAgreement") -> Document:
     return Document(
         "Agreement between two clusterings",
         [answer],
-        tables=[Table(f"{herds} by {ours} cluster (rows) and {theirs} cluster (columns)", frame)],
+        tables=[ShownTable(f"{herds} by {ours} cluster (rows) and {theirs} cluster (columns)", frame)],
         plots=[Plot("table", f"{herds} in each pair of clusters.", drawn("trajectories.cross_table", agreement))],
         methods="Clusterings were compared by the Rand index and its adjusted form (Hubert and Arabie 1985).",
     )
@@ -99,7 +99,7 @@ def herd_document(herd: "HerdVisits") -> Document:
     return Document(
         f"{herd.noun.one.capitalize()} {herd.herd}",
         [answer],
-        tables=[Table("Visits", frame.rename(columns=dict(zip(frame.columns, headings, strict=False))))],
+        tables=[ShownTable("Visits", frame.rename(columns=dict(zip(frame.columns, headings, strict=False))))],
         plots=[
             Plot(
                 "boxplots", "Results at each visit. The line joins the medians.", drawn("trajectories.boxplots", [herd])

@@ -15,7 +15,7 @@ _CENSORED_NOISE = 0.1
 """As a share of a herd's variance. Without it, herds that leave a floor only once would have just the same shape."""
 
 
-class Sampling(NamedTuple):
+class VisitSamples(NamedTuple):
     """The visits to some herds. Each array is (herds, visits), but simulated `means` are (sets, herds, visits)."""
 
     means: Floats
@@ -25,7 +25,7 @@ class Sampling(NamedTuple):
     times: Floats
 
     @classmethod
-    def of(cls, courses: Courses, by: str) -> "Sampling":
+    def of(cls, courses: Courses, by: str) -> "VisitSamples":
         """For trend, where each herd may have times of its own, its visits are moved up to close the gaps."""
         seen = ~np.isnan(courses.values)
         parts = courses.values, np.maximum(courses.animals, 1.0), np.broadcast_to(courses.times.positions, seen.shape)
@@ -34,8 +34,8 @@ class Sampling(NamedTuple):
         columns = np.argsort(~seen, axis=1, kind="stable")[:, : seen.sum(axis=1).max()]
         return cls(*(np.take_along_axis(part, columns, axis=1) for part in parts))
 
-    def take(self, herds: Ints) -> "Sampling":
-        return Sampling(*(part[herds] for part in self))
+    def take(self, herds: Ints) -> "VisitSamples":
+        return VisitSamples(*(part[herds] for part in self))
 
 
 class WeightedLines(NamedTuple):
@@ -67,7 +67,7 @@ class Features:
     amplitude: float = 0.0
     """For shape: the usual variance of a herd's true values."""
 
-    def of(self, sampling: Sampling) -> tuple[Visits, Floats]:
+    def of(self, sampling: VisitSamples) -> tuple[Visits, Floats]:
         """The coordinates, and what each herd adds to a log-likelihood of them to make it one in the data's units."""
         visits, constants = self.outcome.observe(sampling.means, sampling.animals)
         if self.by == "shape":
@@ -80,7 +80,7 @@ class Features:
         constants = np.where(np.isnan(value), 0.0, constants - np.log(self.scale) * (visits.side == 0))
         return Visits(np.clip(value, -1e3, 1e3), noise, visits.side), constants.sum(axis=-1)
 
-    def simulate(self, sampling: Sampling, drawn: Floats, random: np.random.Generator) -> Sampling:
+    def simulate(self, sampling: VisitSamples, drawn: Floats, random: np.random.Generator) -> VisitSamples:
         """The same visits to herds whose true coordinates are `drawn` (sets, herds, ·).
 
         What is not clustered stays each herd's own: its level, and for shapes the size of its ups and downs.
@@ -102,7 +102,7 @@ class Features:
         means = self.outcome.simulate(true, sampling.animals, random)
         return sampling._replace(means=np.where(np.isnan(sampling.means), np.nan, means))
 
-    def sizes(self, sampling: Sampling) -> Floats:
+    def sizes(self, sampling: VisitSamples) -> Floats:
         """(herds, 1): the SD that each herd's shape was divided by, as a share of a large one and at most 1."""
         sizes = np.sqrt(_moments(self.outcome.observe(sampling.means, sampling.animals)[0].uncensored())[1])
         return np.minimum(sizes / np.quantile(sizes, 0.9, method="lower"), 1)
@@ -129,7 +129,7 @@ class Features:
         return Visits(shapes, np.where(is_flat, np.sqrt(VAST), relative_noise), visits.side)
 
 
-def features_for(by: str, outcome: ObservationModel, sampling: Sampling) -> Features:
+def features_for(by: str, outcome: ObservationModel, sampling: VisitSamples) -> Features:
     """The map under which these herds' coordinates are about 0 ± 1."""
     features, visits = Features(by, outcome), outcome.observe(sampling.means, sampling.animals)[0]
     if by == "shape":

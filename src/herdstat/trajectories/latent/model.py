@@ -14,7 +14,7 @@ from herdstat.runtime.seeds import generator
 from herdstat.trajectories.courses import SEARCH_HERDS, Courses, canonical_order, coordinates
 from herdstat.trajectories.latent import em
 from herdstat.trajectories.latent.em import Fits
-from herdstat.trajectories.latent.features import Features, Sampling, features_for
+from herdstat.trajectories.latent.features import Features, VisitSamples, features_for
 from herdstat.trajectories.latent.likelihood import Batch
 from herdstat.trajectories.latent.outcomes import ObservationModel, Visits
 from herdstat.trajectories.latent.selection import SimulationTest, batch_for, choose_number, dip, split
@@ -48,7 +48,7 @@ class LatentModel:
         return replace(self, fit=replace(fit, weights=weights, means=means, spreads=spreads))
 
     def _log_joint(self, courses: Courses) -> Floats:
-        return em.log_joint(batch_for(self.features, Sampling.of(courses, self.features.by)), self.fit)
+        return em.log_joint(batch_for(self.features, VisitSamples.of(courses, self.features.by)), self.fit)
 
 
 class LatentSearch(NamedTuple):
@@ -117,16 +117,16 @@ def _refit(batch: Batch, fit: Fits, seed: int, resamples: range) -> list[Ints | 
     return [again if np.isfinite(loglik) else None for again, loglik in zip(labels, refits.loglik, strict=True)]
 
 
-def _samples(courses: Courses, by: str, seed: int) -> tuple[Sampling, Sampling]:
+def _samples(courses: Courses, by: str, seed: int) -> tuple[VisitSamples, VisitSamples]:
     """All herds and those to search, in an order that owes nothing to their names or to the order of the rows."""
-    everyone = Sampling.of(courses, by)
+    everyone = VisitSamples.of(courses, by)
     features = coordinates(by, courses.values, courses.times.positions)
     everyone = everyone.take(canonical_order(np.hstack([features / np.nanstd(features), everyone.animals])))
     return everyone, everyone.take(generator(seed, 0).permutation(len(courses))[:SEARCH_HERDS])
 
 
 def _best_scale(
-    scales: list[ObservationModel], sampling: Sampling, by: str, random: np.random.Generator
+    scales: list[ObservationModel], sampling: VisitSamples, by: str, random: np.random.Generator
 ) -> ObservationModel:
     """The scale that fits the visits best. A simpler one is kept unless it is clearly worse, or needs more clusters."""
     if by == "shape" and scales[0].kind in ("measurement", "score"):
@@ -135,7 +135,7 @@ def _best_scale(
         if abs(_t_statistic(np.nansum((shapes - np.nanmean(shapes, axis=0)) ** 3, axis=1))) < _CLEARLY:
             return scales[0]
     columns = evenly_spaced(sampling.means.shape[1], _SCALE_VISITS)
-    sampling = Sampling(*(part[:_SCALE_HERDS, columns] for part in sampling))
+    sampling = VisitSamples(*(part[:_SCALE_HERDS, columns] for part in sampling))
     simple = [scales[0], *(scale for scale in scales if not scale.below and scale.above is None)]
     best_for_one = scales[em.one_cluster(_on_scales(scales, sampling)).loglik.argmax()]
     scales = list(dict.fromkeys([*simple, best_for_one]))
@@ -161,7 +161,7 @@ def _best_scale(
     return scales[is_as_good.argmax()]
 
 
-def _on_scales(scales: list[ObservationModel], sampling: Sampling) -> Batch:
+def _on_scales(scales: list[ObservationModel], sampling: VisitSamples) -> Batch:
     visits, constants = zip(*(features_for("magnitude", each, sampling).of(sampling) for each in scales), strict=True)
     return em.batch_of(Visits(*np.stack(visits, axis=1)), np.array(constants), False)
 

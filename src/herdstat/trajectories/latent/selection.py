@@ -15,7 +15,7 @@ from herdstat.runtime.parallel import parallel_map
 from herdstat.runtime.seeds import generator
 from herdstat.trajectories.latent import em
 from herdstat.trajectories.latent.em import Fits
-from herdstat.trajectories.latent.features import Features, Sampling
+from herdstat.trajectories.latent.features import Features, VisitSamples
 from herdstat.trajectories.latent.likelihood import Batch
 from herdstat.trajectories.latent.outcomes import Visits
 
@@ -51,7 +51,7 @@ class SimulationTest:
 
 def choose_number(
     features: Features,
-    sampling: Sampling,
+    sampling: VisitSamples,
     batch: Batch,
     fits: dict[int, Fits],
     dips: dict[int, float],
@@ -93,12 +93,12 @@ def split(sets: range, visits: int) -> list[range]:
     return [sets[start : start + size] for start in range(0, len(sets), size)]
 
 
-def batch_for(features: Features, sampling: Sampling) -> Batch:
+def batch_for(features: Features, sampling: VisitSamples) -> Batch:
     means = sampling.means.reshape(-1, *sampling.animals.shape)
     return em.batch_of(*features.of(sampling._replace(means=means)), features.by == "shape")
 
 
-def dip(features: Features, sampling: Sampling, batch: Batch, fit: Fits) -> float:
+def dip(features: Features, sampling: VisitSamples, batch: Batch, fit: Fits) -> float:
     """How much thinner the herds lie between the two closest clusters than in the sparser of them: from 0 to 1.
 
     It is read from the herds themselves, since the fitted normals would show a dip in any group that is not normal.
@@ -132,7 +132,9 @@ def _dip_along(position: Floats, weights: Floats) -> float:
     return float(1 - density[lowest] / min(density[: lowest + 1].max(), density[lowest:].max()))
 
 
-def _simulated_gains(features: Features, sampling: Sampling, fit: Fits, starts: int, seed: int, sets: range) -> Floats:
+def _simulated_gains(
+    features: Features, sampling: VisitSamples, fit: Fits, starts: int, seed: int, sets: range
+) -> Floats:
     """The same visits to the same numbers of animals, searched just as the real ones were."""
     random, herds = generator(seed, 2, fit.clusters, sets[0]), len(sampling.means)
     drawn = em.draw(fit, len(sets), herds, features.by == "shape", random)
