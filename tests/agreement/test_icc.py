@@ -331,3 +331,13 @@ def test_three_small_herds_get_an_interval_even_if_it_is_the_whole_range(family)
         data = Study(family, 3, 8, sd=0.3).simulate(np.random.default_rng(seed))
         found = hs.icc("y ~ (1|herd)", data, family=family, **options_for(family))
         assert 0 <= found.lower <= found.estimate < found.upper <= 1
+
+
+def test_the_shares_of_a_concordance_add_up_when_one_lab_reads_higher():
+    random = np.random.default_rng(0)
+    level = random.lognormal(3, 1, 40)
+    found = hs.icc(["a", "b"], pd.DataFrame({"a": random.poisson(level), "b": random.poisson(2 * level)}))
+    assert found.sources["share"].sum() == pytest.approx(1)
+    a, b = found.pairs.to_numpy().T
+    plain = 2 * np.cov(a, b, ddof=0)[0, 1] / (a.var() + b.var() + (a.mean() - b.mean()) ** 2)
+    assert f"coefficient is {plain:.3f}." in " ".join(str(found).split())

@@ -240,3 +240,33 @@ def test_a_series_whose_effects_never_change_is_a_random_intercept():
                 hs.fit("y ~ (1|herd)", data, "compois", quadrature=1).loglik, abs=1e-3
             )
     assert at_boundary
+
+
+def test_a_visit_without_noise_leaves_the_degrees_of_freedom_of_the_animals():
+    days = np.arange(6.0)
+    root = np.linalg.cholesky(0.9 ** np.abs(days[:, None] - days) + np.diag([0.3, 0, 0, 0.1, 0, 0.3]))
+    for seed in range(4):
+        values = np.random.default_rng(seed).normal(size=(40, 6)) @ root.T
+        data = pd.DataFrame({"animal": np.arange(240) // 6, "day": np.tile(days, 40), "y": values.ravel()})
+        data["arm"] = data["animal"] % 2
+        fit = hs.fit("y ~ arm + ar1(day|animal)", data, "gaussian", dispersion="~ C(day)")
+        assert 25 < fit.tests["residual_df"][0] < 60
+
+
+def test_options_imply_their_family_and_words_are_sent_to_the_ordinal_one():
+    data = Study("betabinomial", 8).simulate(np.random.default_rng(0))
+    data["grade"] = np.array(["none", "mild", "severe"])[np.minimum(data["y"] // 2, 2)]
+    assert (
+        hs.fit("y ~ x", data, trials="tested").family == hs.fit("cbind(y, tested - y) ~ x", data).family == "binomial"
+    )
+    assert hs.fit("grade ~ x", data, scores=["none", "mild", "severe"]).family == "ordinal"
+    with pytest.raises(hs.DataError, match="only the ordinal family"):
+        hs.compare("grade ~ x", data)
+
+
+def test_far_predictions_are_marked_and_the_workbook_has_the_contrasts():
+    fit = hs.fit("y ~ arm + x", Study("gaussian", 8).simulate(np.random.default_rng(0)), "gaussian")
+    assert fit.predict(pd.DataFrame({"arm": "A", "x": [0, 40]}))["extrapolated"].tolist() == [False, True]
+    first = fit.tables()["contrasts"].iloc[0]
+    assert first["contrast"] == "arm B against A"
+    assert first["mean"] - first["mean_against"] == pytest.approx(estimates(fit).iloc[1])

@@ -199,7 +199,10 @@ class Truth:
         if family.zero_name:
             rest = {"zero or not" if family.zeros_alone else "extra zeros": moments.zeros} | rest
         if self.rater_column:
-            rest = {f"bias of {self.rater_column}": moments.bias} | rest
+            # Raters that differ by a factor are further apart on some subjects than on others, which is bias too.
+            common, apart = self.spreads(differ)
+            alike = pair_moments(family, self.raters, common, apart, True).covariance - moments.covariance
+            rest = {f"bias of {self.rater_column}": alike if self.rater_column in differ else moments.bias} | rest
         totals = {True: moments.covariance, False: max(0.0, moments.variance - moments.covariance - sum(rest.values()))}
         shared = [source.factors.isdisjoint(differ) for source in self.sources]
         alone = [self._strength(source.spread) for source in self.sources]

@@ -160,7 +160,12 @@ def plan(
     for name in names:
         require_choice("differ", name, truth.factors)
     if not as_names(over) and not designs:
-        choices = ", ".join([REPEATS, *truth.factors])
+        usable = [
+            name
+            for name in truth.factors
+            if name != truth.rater_column and any(each.factors.isdisjoint({*names, name}) for each in truth.sources)
+        ]
+        choices = ", ".join([REPEATS, *usable])
         raise HerdstatError(f"Say what the mean is over, since each averages out another part. over can be: {choices}.")
     for name in as_names(over):
         require_choice("over", name, [REPEATS, *truth.factors])

@@ -12,6 +12,7 @@ from herdstat.agreement.differences import limits_of_agreement, observed_pairs
 from herdstat.agreement.moments import Truth
 from herdstat.agreement.pairing import Pairing
 from herdstat.agreement.setting import Interval, Setting, width_shares
+from herdstat.data import Factor
 from herdstat.model.checks import Checks
 from herdstat.model.outcome import multipliers
 from herdstat.model.result import Fit
@@ -113,6 +114,14 @@ class Agreement(Result):
             for each in (self, *self.comparators)
         ]
         return pd.DataFrame(rows)
+
+    @property
+    def raters(self) -> tuple[str, ...]:
+        """For a concordance, the names of the fixed raters in their order; otherwise none."""
+        if self.columns or not (name := self.truth.rater_column):
+            return self.columns
+        column = self.fit.with_rows("name its raters").sample.variables.column(name)
+        return tuple(f"{name} {level}" for level in column.levels) if isinstance(column, Factor) else ()
 
     @property
     def pairs(self) -> pd.DataFrame:

@@ -33,12 +33,12 @@ def deliver(result: "Result", output: Output, *, table: "pd.DataFrame | None" = 
 
 def deliver_frame(frame: "pd.DataFrame", title: str, answer: str, origin: "Origin", output: Output) -> None:
     """As `deliver`, for a command whose whole result is a table. --json prints `{"rows": [...], "notes": [...]}`."""
-    from herdstat.report.document import Document, Table
+    from herdstat.report.document import Document, ShownTable
     from herdstat.report.terminal import MOST_ROWS, render
     from herdstat.results.result import plain
 
     note = "--out writes them all to a file." if len(frame) > MOST_ROWS and output.out is None else ""
-    document = Document(title, [answer], tables=[Table("", frame, note=note)], notes=origin.notes)
+    document = Document(title, [answer], tables=[ShownTable("", frame, note=note)], notes=origin.notes)
     output.check(*origin.inputs)
     _write_files(output, lambda: document, origin, lambda: {"herdstat": frame})
     print(_json(plain({"rows": frame, "notes": origin.notes})) if output.json else render(document))

@@ -18,6 +18,10 @@ Family = Annotated[
     ),
 ]
 Trials = Annotated[str | None, Parameter(help="The column with the number of animals tested.")]
+Weights = Annotated[str | None, Parameter(help="The column with the number of animals that each row stands for.")]
+Multiplier = Annotated[str | None, Parameter(help="The number or column by which the counts were scaled up.")]
+Zero = Annotated[str | None, Parameter(help='A formula for the chance of a zero, such as "~ age + (1|farm)".')]
+Scores = Annotated[Several, Parameter(help="An ordinal outcome's scores, from the lowest up.")]
 Event = Annotated[str | None, Parameter(help="Which of the outcome's two values is the event.")]
 Accuracy = Annotated[str | None, Parameter(help="That of the test, as a proportion or as right results: 196/200.")]
 Check = Annotated[bool, Parameter(help="Check the model's fit, as a report does.", negative=(), show_default=False)]
@@ -27,17 +31,14 @@ Differ = Annotated[Several, Parameter(help="The factors in which two measurement
 @Parameter(name="*", group="Model")
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    zero: str | None = None
-    """A formula for the chance of a zero, such as "~ age + (1|farm)"."""
+    zero: Zero = None
     correlate: bool | None = None
     """Whether a group's effects in the two parts are correlated. By default they are unless --zero is given."""
     dispersion: str | None = None
     """A formula for the logarithm of the dispersion, such as "~ breed"."""
     trials: Trials = None
-    weights: str | None = None
-    """The column with the number of animals that each row stands for."""
-    multiplier: str | None = None
-    """The number or column by which the counts were scaled up."""
+    weights: Weights = None
+    multiplier: Multiplier = None
     event: Event = None
     quadrature: int | None = None
     """Points for each random effect; 1 is the Laplace approximation. By default as many as matter."""

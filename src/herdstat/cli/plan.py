@@ -6,7 +6,19 @@ from cyclopts import Parameter
 
 from herdstat.cli.delivery import deliver
 from herdstat.cli.icc import Columns, formula_or_columns
-from herdstat.cli.model_options import Differ, Event, Family, Trials, design_from, number_or_column, numbers_by_name
+from herdstat.cli.model_options import (
+    Differ,
+    Event,
+    Family,
+    Multiplier,
+    Scores,
+    Trials,
+    Weights,
+    Zero,
+    design_from,
+    number_or_column,
+    numbers_by_name,
+)
 from herdstat.cli.options import COMPUTING, PRINT, Computing, Output, Several, Sheet
 from herdstat.errors import HerdstatError
 
@@ -26,12 +38,12 @@ def command(
     intercept: float = 0.0,
     dispersion: float | None = None,
     replicates: int = 100,
-    zero: str | None = None,
+    zero: Zero = None,
     trials: Trials = None,
-    weights: str | None = None,
-    multiplier: str | None = None,
+    weights: Weights = None,
+    multiplier: Multiplier = None,
     event: Event = None,
-    scores: Several = None,
+    scores: Scores = None,
     sheet: Sheet = None,
     computing: Computing = COMPUTING,
     output: Output = PRINT,

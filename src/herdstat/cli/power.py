@@ -5,7 +5,16 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from herdstat.cli.delivery import deliver
-from herdstat.cli.model_options import Accuracy, Event, Family, Trials, accuracy_from, number_or_column
+from herdstat.cli.model_options import (
+    Accuracy,
+    Event,
+    Family,
+    Multiplier,
+    Trials,
+    Weights,
+    accuracy_from,
+    number_or_column,
+)
 from herdstat.cli.options import COMPUTING, PRINT, Computing, Output, Several, Sheet
 from herdstat.errors import HerdstatError
 
@@ -40,8 +49,8 @@ def command(
     alpha: float = 0.05,
     replicates: int = 1000,
     trials: Trials = None,
-    weights: str | None = None,
-    multiplier: str | None = None,
+    weights: Weights = None,
+    multiplier: Multiplier = None,
     event: Event = None,
     sheet: Sheet = None,
     computing: Computing = COMPUTING,

@@ -57,7 +57,7 @@ class Binomial(Family):
         return ImperfectlyTested(*checked_accuracies(*accuracies))
 
     def faults(self, outcome: Floats, trials: Values) -> Iterator[tuple[Bools, str]]:
-        yield from whole_number_faults(outcome, "number of events")
+        yield from whole_number_faults(outcome, "number of events", " If it is a percentage, divide it by 100.")
         if (bad := outcome > trials).any():
             yield bad, f"{{}} events is more than the {np.broadcast_to(trials, bad.shape)[bad][0]:g} trials"
 

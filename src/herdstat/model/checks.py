@@ -16,6 +16,7 @@ from scipy.special import expit
 
 from herdstat.errors import FitError, require_whole
 from herdstat.families.family import Family
+from herdstat.families.table import DISPERSION, MEAN
 from herdstat.model.description import DescribedRows
 from herdstat.model.discrepancies import Discrepancies
 from herdstat.model.expectation import expected, mean_of
@@ -211,15 +212,21 @@ def _verdict(
             f"Rows of one {group} that are close in {time} are no more alike than the model expects.",
             f"Rows of one {group} that are close in {time} are more alike than the model allows.",
         )
-        advice = f"Add {subject} to the formula." if subject else f"Try a random slope for {time} as well."
+        has_slope = any(time in term.names and not term.is_serial for term in model.estimates.blocks.terms)
+        further = (
+            "The model has all that herdstat offers for this" if has_slope else f"Try a random slope for {time} too"
+        )
+        advice = f"Add {subject} to the formula." if subject else f"{further}."
     elif name == "changing spread":
         good, bad = (
             "The spread changes with the mean and the predictors as the model expects.",
             f"The spread changes with {subject or 'the mean'} in a way that the model does not allow.",
         )
-        can_model = subject and model.family.dispersion
+        modelled = {name for term in getattr(model.columns.get(DISPERSION), "terms", ()) for name in term.columns}
+        can_model = subject and model.family.dispersion and subject not in modelled
+        start = f"{model.specification.dispersion} +" if modelled else "~"
         advice = (
-            f'Try dispersion="~ {discrepancies.written[subject]}".'
+            f'Try dispersion="{start} {discrepancies.written[subject]}".'
             if can_model
             else _other_family(described, "" if subject else "spread")
         )
@@ -228,7 +235,8 @@ def _verdict(
             "No missed curve was found in the numeric predictors.",
             f"The effect of {subject} is curved in a way that the model misses.",
         )
-        advice = f"Try ns({discrepancies.written[subject]}, df=3) for {subject}, or a higher df if it has that already."
+        columns = sum(term.columns == {subject} for term in model.columns[MEAN].terms)
+        advice = f"Try ns({discrepancies.written[subject]}, df={columns + 2}) for {subject}."
     return Check(name, *values, p, passed, good if passed else bad, "" if passed else advice)
 
 

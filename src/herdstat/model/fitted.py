@@ -188,10 +188,11 @@ class Model:
             if not kept:
                 continue
             if not covariance.any():
+                is_alone = sum(each.group == term.group for each in blocks.terms) == 1
                 slope = "" if set(term.names) == {INTERCEPT} else f" for {', '.join(dict.fromkeys(term.names))}"
                 found.append(
-                    f"The variance of {where}{slope} is at its boundary of zero: its groups differ no more than by "
-                    "chance."
+                    f"The variance of {where}{slope} is at its boundary of zero: its groups differ no more than "
+                    f"{'by chance' if is_alone else 'its other terms explain'}."
                 )
             elif not pivots.all() and len(predictors) > 1:
                 found.append(
@@ -271,7 +272,8 @@ class Model:
                 end = "zero" if self.family.link == "log" else "at its lowest, or always at its highest"
                 found.append(
                     f"In some groups of rows {self.specification.outcome_name} is always {end} (separation). That is a "
-                    f"boundary: the estimate is infinite, with a limit on one side at most, for {terms}."
+                    f"boundary, at which these coefficients are infinite or unknown, with one limit at most: {terms}. "
+                    "Adjusted means and their contrasts can often still be estimated."
                 )
         return found
 

@@ -8,7 +8,7 @@ from herdstat.data import Data
 from herdstat.data.spelling import as_text
 from herdstat.errors import HerdstatError, require_flag
 from herdstat.families.accuracy import Accuracy, checked_accuracies
-from herdstat.families.catalogue import USUAL, family_named
+from herdstat.families.catalogue import family_named
 from herdstat.model.description import DescribedRows
 from herdstat.model.estimation import Estimation, estimate
 from herdstat.model.fitted import Model
@@ -16,7 +16,7 @@ from herdstat.model.parameters import find_intervals
 from herdstat.model.result import Fit
 from herdstat.model.sample import read_sample
 from herdstat.model.saving import restore_model
-from herdstat.model.selection import require_usual_family_suits
+from herdstat.model.selection import implied_family, require_usual_family_suits
 from herdstat.model.specification import Specification
 from herdstat.results.calls import call_text
 from herdstat.results.files import inputs_of
@@ -59,7 +59,7 @@ def fit(
     family
         For counts it is poisson, negbin, negbin1, compois, zip, zinb, hurdle-poisson or hurdle-negbin. For yes/no
         results and proportions it is binomial or betabinomial, for measurements gaussian, lognormal, gamma or tweedie,
-        and for scores ordinal. By default it is negbin.
+        and for scores ordinal. By default it is negbin, unless an option such as `trials` or `scores` says otherwise.
     zero
         The formula for the chance of a zero. By default it has the fixed terms and random intercepts of `formula`, and
         a hurdle's also has its offset as a covariate.
@@ -118,8 +118,8 @@ def fit(
     """
     given = locals()
     require_flag("reml", False if reml is None else reml)
-    name = USUAL if family is None else family
     options = model_options(given)
+    name = implied_family(options) if family is None else family
     options["reml"] = family_named(name).linear if reml is None else bool(reml)
     estimation = estimate(read_sample(Specification(family_name=name, **options), data, sheet))
     if family is None:

@@ -34,6 +34,8 @@ class TermTest:
     label: str
     columns: tuple[str, ...]
     """Those of the data that it reads."""
+    by_likelihood: bool = False
+    """Whether it is a likelihood-ratio test, whose p-value is not simply that of its F."""
 
 
 def fixed_terms(model: Model) -> list[FixedTerm]:
@@ -113,7 +115,8 @@ def joint_test(
     # An estimate at a boundary gains more than χ² allows. One more degree of freedom gives a lone level of zeros its
     # exact chance.
     reference = len(tested) + (len(finite) < len(tested))
-    return named(found, residual_df, float(f_tail(found * len(tested) / reference, reference, residual_df)))
+    p = float(f_tail(found * len(tested) / reference, reference, residual_df))
+    return named(found, residual_df, p, by_likelihood=True)
 
 
 def _as_f(ratio: float, size: int, df: float, residual_df: float, inflation: float) -> float:

@@ -177,6 +177,17 @@ class Adjusted:
         """(cells, axes): each cell's place along each of `by`, and last along `of`."""
         return np.array(list(product(*(range(len(axis)) for axis in (*self.by, self.of)))))
 
+    def contrast_labels(self) -> list[str]:
+        """As in "arm B against A, year 2014"."""
+        own, places, others = self.of.texts(), self.places().tolist(), [axis.texts() for axis in self.by]
+        return [
+            f"{self.of.name} {own[places[cell][-1]]} against {own[places[other][-1]]}"
+            + "".join(
+                f", {axis.name} {texts[at]}" for axis, texts, at in zip(self.by, others, places[cell], strict=False)
+            )
+            for cell, other in self.pairs.tolist()
+        ]
+
 
 def axis_of(model: Model, variables: Variables, name: str, given: object = None, default: str = "typical") -> Axis:
     """A number takes the values `given`, or else a `curve` through its range, or its `typical` low, middle and high."""

@@ -21,10 +21,10 @@ from herdstat.model.estimation import Estimation
 from herdstat.model.fitted import Model
 from herdstat.model.hypotheses import LikelihoodRatio, likelihood_ratio
 from herdstat.model.inference import Inferred
-from herdstat.model.means import Means, Procedure, adjusted_means, axis_of
+from herdstat.model.means import CONTRAST_COLUMNS, Means, Procedure, adjusted_means, axis_of
 from herdstat.model.outcome import weights_of
 from herdstat.model.parameters import Intervals, Row
-from herdstat.model.prediction import predict_rows, prediction_notes
+from herdstat.model.prediction import far_outside, predict_rows, prediction_notes
 from herdstat.model.rows import fitted_rows, in_input_order, placed_rows, read_predictors
 from herdstat.model.saving import save_model
 from herdstat.model.simulation import Simulator, batches_of, bootstrap
@@ -146,11 +146,13 @@ class Fit(Result):
         """One test for each `term`, with its `df`, F `statistic`, `residual_df` and `p`.
 
         A factor or spline is tested as a whole, and the two parts of a two-part model together. A term's test ignores
-        the interactions that contain it (type II).
+        the interactions that contain it (type II). Beside an infinite coefficient it is a likelihood-ratio test, which
+        `by_likelihood` marks. The statistic is then that ratio on the scale of F, and `p` allows for the boundary.
         """
         self.model.require_converged("test its terms")
         return pd.DataFrame(
-            map(vars, self.description.tests), columns=["term", "df", "statistic", "residual_df", "p", "label"]
+            map(vars, self.description.tests),
+            columns=["term", "df", "statistic", "residual_df", "p", "label", "by_likelihood"],
         )
 
     @property
@@ -362,6 +364,7 @@ class Fit(Result):
         pandas.DataFrame
             With `mean`, `lower` and `upper`. A binomial model adds the `probability` of one trial, a count model
             `p_zero`, and an ordinal model the chance of each score, as `p_1` and so on. `attrs["notes"]` has any notes.
+            If a number lies far outside its fitted range, the column `extrapolated` marks those rows.
 
         Raises
         ------
@@ -384,6 +387,8 @@ class Fit(Result):
             rows = placed_rows(self.model, variables := read_predictors(self.model, new, sheet))
         frame = predict_rows(self.model, rows, exceed, level)
         notes = prediction_notes(self.model, variables, frame)
+        if beyond := far_outside(self.model, variables):
+            frame["extrapolated"] = np.logical_or.reduce(list(beyond.values()))
         frame = in_input_order(frame, variables, self.model.specification.formulas if with_inputs else ())
         frame.attrs["notes"] = notes + frame.attrs["notes"]
         return frame
@@ -469,6 +474,7 @@ class Fit(Result):
         found |= {
             name: getattr(self, name) for name in ("ratios", "tests", "coefficients", "random", "shapes", "effects")
         }
+        found["contrasts"] = self._contrasts()
         found["random"] = found["random"].assign(
             correlations=[", ".join(map(str, each)) for each in found["random"]["correlations"]]
         )
@@ -501,6 +507,15 @@ class Fit(Result):
                 "notes": self.origin.notes,
             }
         )
+
+    def _contrasts(self) -> pd.DataFrame:
+        """Those behind the headline, with the two means that each compares."""
+        rows = [
+            [label, *found.means[pair, 0], *row]
+            for found in (finding.means for finding in self.description.findings if finding.means)
+            for label, pair, row in zip(found.contrast_labels(), found.pairs, found.contrasts.tolist(), strict=True)
+        ]
+        return pd.DataFrame(rows, columns=["contrast", "mean", "mean_against", *CONTRAST_COLUMNS])
 
     def _own_parameter(self, variable: int) -> float | None:
         for parameter, place in parameters.own_parameters(self.model):

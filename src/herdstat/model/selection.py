@@ -1,5 +1,6 @@
 """Which family suits an outcome: those that can be compared on it, each fitted to the same rows."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from scipy.special import chdtr
 from herdstat.data import Table
 from herdstat.engine.maximise import Method
 from herdstat.engine.search import Search
-from herdstat.errors import FitError, HerdstatError
+from herdstat.errors import DataError, FitError, HerdstatError
 from herdstat.families.catalogue import FAMILIES, USUAL, family_named, suited_to
 from herdstat.formula.parse import parse
 from herdstat.formula.variables import read_variables
@@ -32,6 +33,13 @@ def columns_of(options: dict[str, Any]) -> list[str]:
     return list(dict.fromkeys([column for each in parts for column in each.columns] + sizes))
 
 
+def implied_family(options: dict[str, Any]) -> str:
+    """For a fit that names none: the usual one, unless an option belongs to another."""
+    given = options.keys() & {option for family in FAMILIES.values() for option in family.options}
+    given |= {"trials"} if len(parse(options["formula"]).outcome) > 1 else set()
+    return next((name for name in (USUAL, *FAMILIES) if given <= FAMILIES[name].options), USUAL)
+
+
 def suited_families(options: dict[str, Any], table: Table) -> tuple[str, ...]:
     parsed = parse(options["formula"])
     first, has_trials = parsed.outcome[0], "trials" in options or len(parsed.outcome) > 1
@@ -40,6 +48,15 @@ def suited_families(options: dict[str, Any], table: Table) -> tuple[str, ...]:
         return tuple(name for name, family in FAMILIES.items() if "scores" in family.options)
     if has_trials or "event" in options or first.is_logical or (is_text and len(table.factor(first.text).levels) == 2):
         return suited_to(None, has_trials, False)
+    if (
+        is_text
+        and len(levels := table.factor(first.text).levels) <= 10
+        and not any(map(re.compile(r"\d").search, levels))
+    ):
+        raise DataError(
+            f"In {table.source}, '{first.text}' holds words, which only the ordinal family can fit. Name that family, "
+            "and give their order from the lowest up as scores, in fit or icc."
+        )
     if "multiplier" in options:
         return suited_to(np.zeros(1), False, True)
     variables = read_variables(

@@ -243,7 +243,9 @@ def _results(
             raise HerdstatError(
                 "With trials, the column holds numbers of positive animals, so it has no event or classes."
             )
-        values = amounts(table, column, "a number of positive animals", whole=True)
+        values = amounts(table, column, "a number of positive animals")
+        advice = "{} is not a whole number. With trials, give the number of positive animals, not a proportion."
+        refuse(table, column, values, (values % 1 > 0, advice))
         bad = values > trials
         refuse(
             table, column, values, (bad, f"{{}} positive is more than the {trials[bad.argmax()]:g} that were tested")

@@ -46,7 +46,7 @@ def differences(figure: Figure, result: "Agreement") -> None:
         axes.plot(limits["mean"], limits[name], style, color=PALETTE[1])[0]
         for name, style in (("difference", "-"), ("lower", "--"), ("upper", "--"))
     )
-    first, second, *_ = result.columns or (f"the first {result.outcome}", "the second")
+    first, second, *_ = result.raters or (f"the first {result.outcome}", "the second")
     axes.set(xlabel=f"Mean of {first} and {second}", ylabel=f"Difference: {second} minus {first}")
     legend(
         figure,

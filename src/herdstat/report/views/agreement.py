@@ -8,7 +8,7 @@ from herdstat import __version__
 from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.views import checks, model
 from herdstat.report.views.methods import model_methods, model_notes, rows_and_groups
-from herdstat.report.wording import DASH, covariate_value, listed, percent
+from herdstat.report.wording import DASH, covariate_value, listed, number, percent
 
 if TYPE_CHECKING:
     from herdstat.agreement.plan import Plan
@@ -40,7 +40,7 @@ def icc(result: "Agreement") -> Document:
     )
     return Document(
         f"Agreement in {result.outcome}",
-        [_estimate(result, name), _pair(result), *_width(result), family_fit(result)],
+        [_estimate(result, name), _pair(result), *_observed(result), *_width(result), family_fit(result)],
         tables=[
             _sources(result),
             *_comparators(result),
@@ -87,6 +87,20 @@ def _pair(result: "Agreement") -> str:
         )
         text += f" It holds with {listed(values)}."
     return text
+
+
+def _observed(result: "Agreement") -> list[str]:
+    """What two fixed raters' own pairs show, since a model of skewed values can put its coefficient far from theirs."""
+    if len(result.raters) != 2 or result.fit.model.meaning.scores or len(pairs := result.pairs) < 3:
+        return []
+    (first, second), differences = result.raters, pairs["second"] - pairs["first"]
+    covariance = pairs.cov(ddof=0).iloc[0, 1]
+    plain = 2 * covariance / (2 * covariance + (differences**2).mean() or 1.0)
+    return [
+        f"That is the coefficient under the fitted model. In the {len(pairs):,} observed pairs, the mean is "
+        f"{number(pairs['first'].mean())} for {first} and {number(pairs['second'].mean())} for {second}, and Lin's "
+        f"plain coefficient is {plain:.3f}."
+    ]
 
 
 def _width(result: "Agreement") -> list[str]:
@@ -166,6 +180,14 @@ def _methods(result: "Agreement", name: str) -> str:
 def plan(result: "Plan") -> Document:
     over = over_label(result)
     needed = result.samples_needed
+
+    def shown(reliability: float) -> str:
+        """With the digits to show that it falls short of the target, if it does."""
+        digits = next(
+            (at for at in range(3, 8) if (round(reliability, at) < result.target) == (reliability < result.target)), 8
+        )
+        return f"{reliability:.{digits}f}"
+
     if needed == 1:
         answer = f"One sample reaches the target reliability of {result.target:g}: it gives {result.between:.3f}."
     elif needed:
@@ -177,7 +199,7 @@ def plan(result: "Plan") -> Document:
     kept = [name for name in result.differ if name not in result.over]
     meaning = f"Reliability is the correlation between two such means, each over its own {over}"
     meaning += f" and with a different {listed(kept)}, whose effect never averages out." if kept else "."
-    tables = [ShownTable("Reliability of a mean", result.table.rename(columns=str.capitalize), {"Reliability": ".3f"})]
+    tables = [ShownTable("Reliability of a mean", result.table.rename(columns=str.capitalize), {"Reliability": shown})]
     paragraphs = [answer, meaning]
     if result.pilot:  # a plan is no better than its pilot's model, so a misfit comes first
         paragraphs.insert(len(paragraphs) if result.pilot.checks.passed else 0, family_fit(result.pilot))

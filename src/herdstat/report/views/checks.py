@@ -69,8 +69,9 @@ def checks(result: "Checks") -> Document:
     answer = (
         f"The model does not fit the data's {listed(test.name for test in failed)}. {failed[0].advice}"
         if failed
-        else "The data look like data simulated from the model: no check raised an alarm."
+        else f"No alarm was raised about the data's {listed((test.name for test in result.tests), 'or')}."
     )
+    answer += "" if failed else " The checks cannot show that a predictor or a grouping is missing."
     bins = result.frequencies
     frame = pd.DataFrame(
         {

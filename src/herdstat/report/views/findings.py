@@ -48,6 +48,14 @@ def averaging(model: Model) -> str:
     return f"averaged over the rows{f' and over the variation between levels of {groups}' if groups else ''}"
 
 
+def score_coding(model: Model) -> str:
+    """A sentence to add, where scores are not their own numbers."""
+    scores = model.meaning.scores or {}
+    if all(label == f"{value:g}" for label, value in scores.items()):
+        return ""
+    return f" In means, the scores {', '.join(scores)} count as {', '.join(f'{value:g}' for value in scores.values())}."
+
+
 def mean_text(model: Model, value: float) -> str:
     return percent(value, 1) if is_prevalence(model) else number(value)
 

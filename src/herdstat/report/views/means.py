@@ -25,6 +25,8 @@ def means(result: "Means") -> Document:
     meaning = f"Each mean sets {listed(axis.name for axis in (found.of, *found.by))} in all {plural(result.n, 'row')}"
     meaning += f", with {held}," if held else ""
     meaning += " and averages their predictions" + (f" for a new {groups}." if groups else ".")
+    meaning += f" So each {groups} counts alike, however many rows it has." if groups and " and " not in groups else ""
+    meaning += findings.score_coding(model)
     lead = findings.contrast_sentence(model, found) if len(found.pairs) else findings.curve_sentence(model, found)
     empty = [
         " at ".join(filter(None, [f"{found.of.name} {own}", where]))
@@ -32,7 +34,10 @@ def means(result: "Means") -> Document:
         if math.isnan(mean)
     ]
     notes = (
-        [f"These data cannot estimate the mean for {listed(empty, 'or', most=8)}, which is left empty."]
+        [
+            f"These data cannot estimate the mean for {listed(empty, 'or', most=8)}, which is left empty. It needs a "
+            "combination of levels that the data lack, so try by or at."
+        ]
         if empty
         else []
     )

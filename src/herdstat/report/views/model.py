@@ -8,7 +8,7 @@ import pandas as pd
 from herdstat.formula.matrix import INTERCEPT
 from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.views.checks import check_methods, check_plots, verdicts
-from herdstat.report.views.findings import averaging, effects_table, headline, measure
+from herdstat.report.views.findings import averaging, effects_table, headline, measure, score_coding
 from herdstat.report.views.methods import (
     integration,
     interval_methods,
@@ -35,11 +35,7 @@ def fit(result: "Fit") -> Document:
         answer = "The fit did not converge, so it gives no usable estimates. Try fewer terms or a simpler family."
         return Document(f"{title}: failed", [answer], notes=notes, methods=model_methods(model, description))
     meaning = f" The event is '{model.meaning.event}'." if model.meaning.event else ""
-    if model.meaning.scores and any(label != f"{value:g}" for label, value in model.meaning.scores.items()):
-        meaning = (
-            f" In means, the scores {', '.join(model.meaning.scores)} count as "
-            f"{', '.join(f'{value:g}' for value in model.meaning.scores.values())}."
-        )
+    meaning += score_coding(model)
     summary = (
         f"Fitted to {rows_and_groups(model, description)} by {integration(model)}.{meaning} "
         f"{'Restricted log' if model.specification.reml else 'Log'}-likelihood "
@@ -96,17 +92,17 @@ def term_tables(result: "Fit") -> list[ShownTable]:
         }
     )
     has_two_parts = result.model.family.zero_name and not result.model.summary.idle_zero_part
-    table = ShownTable(
-        "Tests of terms",
-        frame,
-        {"Residual df": _freedom, "p": p_value},
-        "Each term is tested in both parts at once." if has_two_parts else "",
-    )
+    notes = ["Each term is tested in both parts at once."] if has_two_parts else []
+    if (is_ratio := tests["by_likelihood"]).any():
+        frame.loc[is_ratio, "Term"] += " *"
+        frame.loc[is_ratio, ["F", "Residual df"]] = math.nan
+        notes.append("* By a likelihood-ratio test, since an infinite coefficient has no F test.")
+    table = ShownTable("Tests of terms", frame, {"Residual df": _freedom, "p": p_value}, " ".join(notes))
     return [*effects_table(result.model, result.description.findings), *([table] if len(tests) else [])]
 
 
 def _freedom(df: float) -> str:
-    return "∞" if df >= 1e6 else f"{df:,.0f}" if df >= 100 else f"{df:.1f}"
+    return DASH if math.isnan(df) else "∞" if df >= 1e6 else f"{df:,.0f}" if df >= 100 else f"{df:.1f}"
 
 
 def ratio_tables(result: "Fit") -> list[ShownTable]:
