@@ -245,12 +245,12 @@ def test_a_series_whose_effects_never_change_is_a_random_intercept():
 def test_a_visit_without_noise_leaves_the_degrees_of_freedom_of_the_animals():
     days = np.arange(6.0)
     root = np.linalg.cholesky(0.9 ** np.abs(days[:, None] - days) + np.diag([0.3, 0, 0, 0.1, 0, 0.3]))
-    for seed in range(4):
+    for seed in range(6):
         values = np.random.default_rng(seed).normal(size=(40, 6)) @ root.T
         data = pd.DataFrame({"animal": np.arange(240) // 6, "day": np.tile(days, 40), "y": values.ravel()})
         data["arm"] = data["animal"] % 2
         fit = hs.fit("y ~ arm + ar1(day|animal)", data, "gaussian", dispersion="~ C(day)")
-        assert 25 < fit.tests["residual_df"][0] < 60
+        assert fit.tests["residual_df"][0] == pytest.approx(40 - 2, abs=1.5)
 
 
 def test_options_imply_their_family_and_words_are_sent_to_the_ordinal_one():

@@ -183,7 +183,7 @@ class _FreeTerms:
         own: Any
         if DISPERSION in problem.fixed:
             own, columns = layout.fixed[DISPERSION], problem.fixed[DISPERSION]
-            slopes = columns * (shape.dispersion if self._weights is None else shape.dispersion * self._weights)
+            slopes = columns * ((shape.dispersion - layout.floor) * (1.0 if self._weights is None else self._weights))
             gradient[own] += slopes @ found[1]
             hessian[own, own] += (slopes * (shape.dispersion * found[2] + found[1])) @ columns.T
             mixed = slopes @ found[4] if len(found) > 3 else 0.0
@@ -241,6 +241,9 @@ class RowLikelihood(Likelihood):
                 row += problem.offsets[predictor]
             if predictor == DISPERSION:
                 np.exp(np.clip(row, -60.0, 60.0), out=row)
+                if floor := self.layout.floor:
+                    row += floor
+                    self.blocks[DISPERSION] = self.layout.fixed[DISPERSION], columns * (1 - floor / row)
 
     def _shape(self) -> Shape:
         shape = super()._shape()

@@ -96,7 +96,7 @@ class Layout:
             number: self._add([("correlation", number)]).start for number, t in enumerate(problem.terms) if t.precision
         }
         # A series can explain every row, so the residual may vanish. The floor keeps rounding errors small then.
-        floor = _LEAST_RESIDUAL if self.correlations and not problem.family.discrete else 0.0
+        self.floor = floor = _LEAST_RESIDUAL if self.correlations and not problem.family.discrete else 0.0
         self.shapes: dict[int, Parameter] = {
             self._add([("shape", parameter.variable)]).start: replace(parameter, floor=floor) if floor else parameter
             for parameter in problem.family.parameters

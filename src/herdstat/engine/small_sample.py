@@ -30,7 +30,6 @@ _LEAST_INFORMATION = 0.25  # half a degree of freedom
 _NEGLIGIBLE = 2e-3
 _MOST_GROWTH = 3.0  # as when all but one of four groups' degrees of freedom go to the coefficients
 _BEYOND_LIMIT = 0.1
-_NUGGET = 1e-4
 
 
 def variance_coordinates(layout: Layout, parameters: Floats) -> tuple[Floats, Floats]:
@@ -173,12 +172,9 @@ class _Sensitivity:
         layout, x, curvatures = solution.problem.layout, solution.parameters, likelihood.curvatures()
         size, is_linear = layout.n_location, isinstance(likelihood, LinearMixed)
 
-        # Beside a series some rows can be without noise, and rounding in their huge weights would pass for a change.
-        nugget = _NUGGET if layout.correlations and not solution.problem.family.discrete else 0.0
-
         def weighted(curvatures: Floats) -> WorkingModel | OneFactorModel:
             """What has run off to infinity gets a prior, or its huge variance would drown the differences."""
-            found = working_model(likelihood, curvatures / (1 + nugget * np.abs(curvatures)) if nugget else curvatures)
+            found = working_model(likelihood, curvatures)
             if len(solution.flat):
                 found.corner += solution.flat[:, :size].T @ solution.flat[:, :size]
             return found
