@@ -52,7 +52,7 @@ def peer():
         print(f"Gaps in posterior {name}, in Monte Carlo errors:", gaps.round(1))
     ess = [array_stats.ess(draws, method="bulk").min() for draws in (ours, theirs)]
     print(f"herdstat, whole call: {seconds:.3f} s, least bulk ESS {ess[0]:.0f}")
-    print(f"rstanarm, warm-up and sampling only: {sampling:.1f} s, least bulk ESS {ess[1]:.0f}")
+    print(f"rstanarm, whole call: {sampling:.1f} s, least bulk ESS {ess[1]:.0f}")
     print(f"ESS per second: {ess[0] / seconds / (ess[1] / sampling):.0f} times rstanarm")
 
 

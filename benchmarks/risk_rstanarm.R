@@ -8,7 +8,7 @@ seconds <- system.time(fit <- stan_glmer(
   ketosis ~ acetone + bhba + fat_protein + factor(parity) + season + (1 | herd), cows, binomial,
   prior = normal(0, 2.5 / spreads), prior_intercept = normal(0, 2.5), prior_covariance = decov(),
   chains = 4, iter = 2000, cores = 1, seed = 1, refresh = 0
-))[["elapsed"]]
+))[["user.self"]]
 draws <- as.matrix(fit)
 write.csv(cbind(draws[, seq_len(ncol(x) + 1)], sd = sqrt(draws[, ncol(draws)])), arguments[2], row.names = FALSE)
-cat(seconds, sum(rstan::get_elapsed_time(fit$stanfit)))
+cat(seconds)
