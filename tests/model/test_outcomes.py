@@ -270,3 +270,11 @@ def test_far_predictions_are_marked_and_the_workbook_has_the_contrasts():
     first = fit.tables()["contrasts"].iloc[0]
     assert first["contrast"] == "arm B against A"
     assert first["mean"] - first["mean_against"] == pytest.approx(estimates(fit).iloc[1])
+
+
+def test_means_with_an_offset_say_whose_exposure_they_are_for():
+    data = Study("poisson", 8).simulate(np.random.default_rng(0)).assign(days=2.0)
+    fit = hs.fit("y ~ arm + offset(log(days))", data, "poisson")
+    assert "own values of days" in " ".join(str(fit).split())
+    assert "own values" not in " ".join(str(rate := fit.means("arm", at={"days": 1})).split())
+    assert rate.table["mean"].tolist() == pytest.approx(data.groupby("arm")["y"].mean() / 2, rel=1e-4)

@@ -160,3 +160,12 @@ def test_calves_are_called_calves_and_years_get_no_separator(tmp_path):
     assert "The 38 calves" in text
     assert re.findall(r"\bherds?\b|2,00\d|e\+03", text, re.I) == []
     assert parts[-1].states == ("2003",) * 4
+
+
+def test_a_new_herd_in_other_units_is_marked_as_an_outlier():
+    animals = hs.example("antibodies").query("age_months > 12")
+    found = hs.cluster(animals, id="herd", time="year", value="pp", clusters=2)
+    known = animals.query("herd == 'H03'")
+    placed = found.predict(pd.concat([known, known.assign(herd="scaled", pp=10 * known["pp"])]))
+    assert placed.set_index("id")["outlier"].to_dict() == {"H03": False, "scaled": True}
+    assert "scaled" in placed.attrs["notes"][-1]

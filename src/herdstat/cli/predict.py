@@ -39,6 +39,7 @@ def command(
     exceed
         Add the probability of a value above this.
     """
+    from herdstat.report.wording import plural
     from herdstat.results.saved import load
 
     output.check(model, file)
@@ -51,8 +52,12 @@ def command(
     frame, origin = predicted(
         model, loaded.predict, file, {name: options[name] for name in options if name in accepted}
     )
-    what = "rows, in their order" if "with_inputs" in accepted else "herds"
-    answer = f"Predictions from the model in {model.name} for {len(frame):,} {what}."
+    what = (
+        plural(len(frame), "row") + ", in their order"
+        if "with_inputs" in accepted
+        else loaded.recipe.noun.counted(len(frame))
+    )
+    answer = f"Predictions from the model in {model.name} for {what}."
     if "exceed" in accepted:
         answer += (
             f" mean is the expected {loaded.model.specification.outcome_name}, with a {100 * level:g}% confidence "

@@ -198,8 +198,9 @@ class Clustering(Result):
         """Place the herds of `new`, a table that is laid out like the first one, in these clusters.
 
         Returns a frame with each herd's `id`, `cluster` and `probability`. If a herd cannot be placed, its cluster is
-        missing and a column `reason` says why. A DataError is raised for a value that cannot be used and, except by
-        trend, for a time that the first table did not have.
+        missing and a column `reason` says why. If any is far from every cluster, a column `outlier` marks it. A
+        DataError is raised for a value that cannot be used and, except by trend, for a time that the first table did
+        not have.
         """
         reading = read_courses(new, self.recipe, sheet)
         courses, model = reading.courses, self.latent or self.mixture
@@ -218,6 +219,12 @@ class Clustering(Result):
         frame = pd.DataFrame({"id": courses.ids, "cluster": cluster, "probability": probabilities.max(axis=1)})
         frame = frame.astype({"cluster": int}) if usable.all() else frame.assign(reason=reasons)
         frame.attrs["notes"] = list(reading.notes)
+        if self.latent and usable.any() and (far := self.latent.outliers(courses.of_herds(usable))).any():
+            frame["outlier"] = frame["id"].isin(courses.ids[usable][far])
+            frame.attrs["notes"].append(
+                f"Far from every cluster: {some(list(map(str, courses.ids[usable][far])))}. Check the values and their "
+                "units, and do not rely on the cluster that is given."
+            )
         return frame
 
     def profile(self, covariates: Covariates, *, sheet: str | int | None = None) -> ClusterProfile:

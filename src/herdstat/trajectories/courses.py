@@ -221,5 +221,5 @@ def _require_herds(courses: Courses, by: str, herds: str, left_out: tuple[tuple[
         others = f" Another {len(left_out):,} cannot be used ({left_out[0][0]}: {left_out[0][1]})." if left_out else ""
         raise DataError(
             f"Clustering by {by}{at} needs at least {needed} {herds}, and there {'is' if len(courses) == 1 else 'are'} "
-            f"{len(courses)}.{others} {_COARSER if at else ''}".strip()
+            f"{len(courses)}.{others} {_COARSER if at and len(courses) >= FEWEST_HERDS else ''}".strip()
         )

@@ -17,6 +17,7 @@ from herdstat.trajectories.times import PERIODS
 
 OUTCOMES = ("measurement", "prevalence", "count", "score")
 _NOT_NOUNS = {"id", "no", "nr", "num", "number", "code", "name", "tag", "ear", "identifier", "index", "key", "ref"}
+_NOT_NOUNS |= {"common", "short", "full"}
 _PLURALS = {"calf": "calves", "child": "children", "person": "people", "goose": "geese", "mouse": "mice", "ox": "oxen"}
 _PLURALS |= {word: word for word in ("sheep", "fish", "salmon", "deer", "cattle", "swine", "premises", "species")}
 _COMPARISONS = {

@@ -1,6 +1,7 @@
 """What a model's terms do, in words and in one table. Every sentence rests on a test or on adjusted means."""
 
 import math
+from collections.abc import Collection
 
 import pandas as pd
 
@@ -46,6 +47,15 @@ def grouping_names(model: Model) -> str:
 def averaging(model: Model) -> str:
     groups = grouping_names(model)
     return f"averaged over the rows{f' and over the variation between levels of {groups}' if groups else ''}"
+
+
+def exposure(model: Model, held: Collection[str] = ()) -> str:
+    """A sentence to add where an offset makes a mean depend on how much was sampled."""
+    offsets = model.specification.mean_formula.offsets
+    names = listed(dict.fromkeys(name for offset in offsets for name in offset.columns if name not in held))
+    if not names or model.family.link != "log":
+        return ""
+    return f" Means are for the rows' own values of {names}. For a rate, set that to 1 with at, in means."
 
 
 def score_coding(model: Model) -> str:
@@ -235,7 +245,7 @@ def effects_table(model: Model, findings: list[Finding]) -> list[ShownTable]:
                 ]
             )
     frame = pd.DataFrame(rows, columns=["Contrast", "Mean", "Against", f"{kind} (95% interval)", "p"])
-    note = f"Each figure is the {measure(model)}, {averaging(model)}."
+    note = f"Each figure is the {measure(model)}, {averaging(model)}.{exposure(model)}"
     note += (
         " The contrasts of one factor are simultaneous."
         if any(f.means and len(f.means.of) > 2 and len(f.means.pairs) for f in findings)

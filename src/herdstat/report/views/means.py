@@ -26,7 +26,7 @@ def means(result: "Means") -> Document:
     meaning += f", with {held}," if held else ""
     meaning += " and averages their predictions" + (f" for a new {groups}." if groups else ".")
     meaning += f" So each {groups} counts alike, however many rows it has." if groups and " and " not in groups else ""
-    meaning += findings.score_coding(model)
+    meaning += findings.score_coding(model) + findings.exposure(model, result.given.keys())
     lead = findings.contrast_sentence(model, found) if len(found.pairs) else findings.curve_sentence(model, found)
     empty = [
         " at ".join(filter(None, [f"{found.of.name} {own}", where]))

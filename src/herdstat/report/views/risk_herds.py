@@ -34,7 +34,8 @@ def herd_report(result: "HerdReport") -> Document:
     likely, scored = [row["name"] for row in rows if row["p_alarm"] > 0.5], [row for row in rows if row["animals"]]
     unsure = sum(outlook_of(row["p_alarm"]) == "uncertain" for row in scored)
     answer = [
-        f"In {f'{len(likely):,}' if likely else 'none'} of {plural(len(scored), nouns.herd, nouns.herds)} it is more "
+        f"In {f'{len(likely):,}' if likely else 'none'} of {plural(len(scored), nouns.herd, nouns.herds)} "
+        f"{'it is' if likely else 'is it'} more "
         f"likely than not that over {alarm} of the listed {nouns.animals} are cases"
         f"{': ' + listed(likely, most=8) if likely else ''}."
     ]
@@ -54,7 +55,8 @@ def herd_report(result: "HerdReport") -> Document:
     }
     note = (
         f"Expected is the share of the listed {nouns.animals} that are cases. It lies in the range beside it at least "
-        f"{_times(result.level)}. The highest chances come first."
+        f"{_times(result.level)}. The highest chances come first. Flagged {nouns.animals} have the highest risks, "
+        "which picks out cases only as well as the model's validation shows."
     )
     formats: dict[str, Callable[[float], str]] = {"Expected": percent, f"Chance of over {alarm}": _chance}
     shown = scored[:MOST_DRAWN]

@@ -122,6 +122,10 @@ def _checks(row: Row) -> list[Verdict]:
         if lower > 1 or 0 < upper < 1:
             text += f", so the risks are too {'close together' if lower > 1 else 'extreme'}"
         checks.append(Verdict("Calibration slope", lower <= 1 <= upper, text))
+    elif _may_be_chance(row):
+        checks.append(
+            Verdict("Calibration slope", False, "there is none to judge, as the risks may be no better than chance")
+        )
     return checks
 
 

@@ -63,6 +63,7 @@ def _answer(result: "Clustering") -> list[str]:
         verb = "fall into" if was_chosen else "were split, as asked, into"
         order = "level" if result.by == "magnitude" else "slope"
         first += f"{verb} {count} clusters by {result.by}, numbered from the lowest {order} up."
+        first += " They may differ at only some of the times, which the figure shows." if result.by != "trend" else ""
     elif was_chosen:
         first += f"show no clear clusters by {result.by}."
     else:
@@ -71,8 +72,8 @@ def _answer(result: "Clustering") -> list[str]:
         first += f" That leaves out {noun.counted(len(result.unplaced))} that could not be clustered."
     if count == 1 and was_chosen and "dip" in result.table:
         first += (
-            f" The {noun.many} may still differ, but {_why_no_more(result)} The option clusters splits them all the "
-            "same."
+            f" The {noun.many} may still differ, but {_why_no_more(result)} To split them anyway, give a number as "
+            "clusters."
         )
     paragraphs = [first, *([_what_was_modelled(result, result.latent.features.outcome)] if result.latent else [])]
     return (
@@ -89,7 +90,7 @@ def _why_no_more(result: "Clustering") -> str:
 def _simulated(test: "SimulationTest") -> str:
     sets = f"{test.simulations} data sets simulated from {plural(test.clusters, 'cluster')}"
     if test.passed and test.simulations < SIMULATIONS:
-        return f"the fit improved far more than it did in any of {sets}."
+        return f"the fit improved so much more than in any of {sets} that no more were simulated."
     return f"a further cluster improved the fit as much in {test.as_large or 'none'} of {sets}."
 
 
