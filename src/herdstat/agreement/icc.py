@@ -185,18 +185,10 @@ def icc(
     )
     first = USUAL if USUAL in suited else (suited or [USUAL])[0]
     found, pairing = fitted(Specification(family_name=first, **options), transform)
-    rivals = (
-        []
-        if family
-        else _rivals(
-            found, [name for name in suited if name != first and not (comparators and name not in COUNT_MODELS)]
-        )
-    )
-    if (
-        rivals
-        and (best := _clearly_best([first, *rivals], options | {"formula": found.sample.specification.formula}, table))
-        != first
-    ):
+    others = [name for name in suited if name != first and not (comparators and name not in COUNT_MODELS)]
+    with_unit = options | {"formula": found.sample.specification.formula}
+    rivals = [] if family else _rivals(found, others, with_unit, table)
+    if rivals and (best := _clearly_best([first, *rivals], with_unit, table)) != first:
         found, pairing = fitted(specified(options, best))
     result = replace(agreement(found, pairing, transform), chosen_from=() if family else (first, *rivals))
     if not comparators:
@@ -227,21 +219,28 @@ def estimated(sample: Sample, method: str | None) -> Estimation:
     return found
 
 
-def _rivals(usual: Estimation, suited: list[str]) -> list[str]:
+def _rivals(usual: Estimation, suited: list[str], options: dict[str, Any], table: Table) -> list[str]:
     """Of the families that suit, those that the usual fit leaves a reason to try."""
     if usual.sample.family.name != USUAL:
         return suited
+    others = [name for name in suited if name not in COUNT_MODELS]
+    two_part = [name for name in suited if FAMILIES[name].zero_name and FAMILIES[name].dispersion]
     has_many_zeros = np.average(usual.sample.outcome.values == 0, weights=usual.sample.outcome.weights) >= _MANY_ZEROS
-    others = [
-        name
-        for name in suited
-        if name not in COUNT_MODELS or (has_many_zeros and FAMILIES[name].zero_name and FAMILIES[name].dispersion)
-    ]
+    # With several factors, an idle zero part that has them all takes seconds to fit. A constant one is a quick sieve.
+    if (
+        two_part
+        and has_many_zeros
+        and (
+            len(usual.sample.design.blocks) == 1
+            or _clearly_best([USUAL, two_part[0]], options | {"zero": "~ 1", "quadrature": 1}, table, 0.0) != USUAL
+        )
+    ):
+        others = two_part + others
     return others + ([tighter] if (tighter := tighter_family(usual)) else [])
 
 
-def _clearly_best(names: list[str], options: dict[str, Any], table: Table) -> str:
-    """The first, unless another has a clearly lower AIC."""
+def _clearly_best(names: list[str], options: dict[str, Any], table: Table, lead: float = _CLEARLY_BETTER) -> str:
+    """The first, unless another's AIC is lower by more than `lead`."""
     samples, scores = samples_for(options | {"interval": "wald"}, names, table), {}
     if samples[0].n_rows >= 2 * _ROWS_TO_CHOOSE_ON:
         rows = _share_of_rows(samples[0], samples[0].n_rows // _ROWS_TO_CHOOSE_ON)
@@ -253,7 +252,7 @@ def _clearly_best(names: list[str], options: dict[str, Any], table: Table) -> st
         except FitError:
             continue
         if summary.converged:
-            scores[name] = 2 * (summary.n_parameters - summary.loglik) - (_CLEARLY_BETTER if name == names[0] else 0.0)
+            scores[name] = 2 * (summary.n_parameters - summary.loglik) - (lead if name == names[0] else 0.0)
     return min(scores, key=scores.__getitem__, default=names[0])
 
 
