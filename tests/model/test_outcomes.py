@@ -278,3 +278,11 @@ def test_means_with_an_offset_say_whose_exposure_they_are_for():
     assert "own values of days" in " ".join(str(fit).split())
     assert "own values" not in " ".join(str(rate := fit.means("arm", at={"days": 1})).split())
     assert rate.table["mean"].tolist() == pytest.approx(data.groupby("arm")["y"].mean() / 2, rel=1e-4)
+
+
+def test_a_tweedie_model_of_large_gamma_amounts_ends_at_its_highest_power():
+    data = Study("gamma", 20, 30, level=9.0, slope=0.4, dispersion=1.5).simulate(np.random.default_rng(1))
+    tweedie, gamma = (hs.fit("y ~ x + (1|herd)", data, family) for family in ("tweedie", "gamma"))
+    assert tweedie.converged
+    assert "upper boundary" in tweedie.boundaries[0]
+    assert estimates(tweedie).tolist() == pytest.approx(estimates(gamma).tolist(), abs=0.01)

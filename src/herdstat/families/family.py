@@ -48,7 +48,7 @@ class Parameter:
             return self.floor + math.exp(free), math.exp(free), math.exp(free)
         low, high = self.within
         share = 1 / (1 + math.exp(-max(-15.0, min(15.0, free))))
-        slope = (high - low) * share * (1 - share)
+        slope = (high - low) * share * (1 - share) if abs(free) < 15.0 else 0.0
         return low + (high - low) * share, slope, slope * (1 - 2 * share)
 
     def free(self, natural: float) -> float:
