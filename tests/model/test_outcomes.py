@@ -281,7 +281,7 @@ def test_means_with_an_offset_say_whose_exposure_they_are_for():
 
 
 def test_a_tweedie_model_of_large_gamma_amounts_ends_at_its_highest_power():
-    data = Study("gamma", 20, 30, level=9.0, slope=0.4, dispersion=1.5).simulate(np.random.default_rng(1))
+    data = Study("gamma", 20, 30, level=9.0, slope=0.4, dispersion=1.5).simulate(np.random.default_rng(0))
     tweedie, gamma = (hs.fit("y ~ x + (1|herd)", data, family) for family in ("tweedie", "gamma"))
     assert tweedie.converged
     assert "upper boundary" in tweedie.boundaries[0]

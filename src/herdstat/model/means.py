@@ -314,7 +314,8 @@ def contrast(
 
     at_end = (means[:, 0] <= grid.link.low) | (means[:, 0] >= grid.link.high)
     is_known, is_pinned = np.isfinite(means[pairs, 0]).all(axis=1), at_end[pairs].any(axis=1)
-    found[:, 3] = means[own, 0] - means[other, 0]
+    with np.errstate(invalid="ignore"):  # two infinite means have no difference
+        found[:, 3] = means[own, 0] - means[other, 0]
     if not leads_with_ratios(model):
         inferred = method.infer(model, differences(plain_scale), together)
         found[:, 3:] = np.transpose([inferred.estimate, inferred.lower, inferred.upper, inferred.p])
