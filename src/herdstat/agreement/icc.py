@@ -185,9 +185,9 @@ def icc(
     )
     first = USUAL if USUAL in suited else (suited or [USUAL])[0]
     found, pairing = fitted(Specification(family_name=first, **options), transform)
-    others = [name for name in suited if name != first and not (comparators and name not in COUNT_MODELS)]
+    candidates = [name for name in suited if name != first and not (comparators and name not in COUNT_MODELS)]
     with_unit = options | {"formula": found.sample.specification.formula}
-    rivals = [] if family else _rivals(found, others, with_unit, table)
+    rivals = [] if family else _rivals(found, candidates, with_unit, table)
     if rivals and (best := _clearly_best([first, *rivals], with_unit, table)) != first:
         found, pairing = fitted(specified(options, best))
     result = replace(agreement(found, pairing, transform), chosen_from=() if family else (first, *rivals))
