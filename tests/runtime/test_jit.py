@@ -107,3 +107,10 @@ def test_every_form_of_import_is_followed(barn, monkeypatch, line):
         return jit._fingerprint("barn.inner.user")
 
     assert fingerprint(feed="a = 1") == fingerprint(unrelated="b = 1") != fingerprint(feed="a = 2")
+
+
+def test_the_run_that_compiles_gives_the_same_digits_as_later_ones(tmp_path):
+    code = "import herdstat as hs; print(hs.fit_risk('ketosis ~ bhba + (1|herd)', hs.example('ketosis')).to_dict())"
+    settings = os.environ | {"HERDSTAT_CACHE": str(tmp_path)}
+    first, later = (subprocess.check_output([sys.executable, "-c", code], env=settings) for _ in range(2))
+    assert first == later

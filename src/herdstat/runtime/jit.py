@@ -113,13 +113,23 @@ class _KernelCache(caching.NullCache):
             return None
         # Loading needs only numba's memory manager. Importing all that compiling needs would double a short run.
         rtsys.initialize(target_context)
-        return compiler.CompileResult._rebuild(target_context, *pickle.loads(content[32:]))
+        signatures, compiled = pickle.loads(content[32:])
+        # A kernel holds copies of those it calls, which were optimised again and can round differently. They are used
+        # only if the originals are missing, so load those first, as compiling does.
+        for name, callee in self._callees().items():
+            for signature in signatures[name]:
+                callee.compile(signature)
+        return compiler.CompileResult._rebuild(target_context, *compiled)
 
     def save_overload(self, sig: Any, cres: Any) -> None:
         if cres.library.has_dynamic_globals:
             warnings.warn(f"{self._function.__qualname__} holds an address, so it cannot be cached.", stacklevel=1)
         elif path := self._path(sig, cres.target_context):
-            content, draft = serialize.dumps(cres._reduce()), path.with_suffix(f".{secrets.token_hex(8)}.tmp")
+            signatures = {name: callee.signatures for name, callee in self._callees().items()}
+            content, draft = (
+                serialize.dumps((signatures, cres._reduce())),
+                path.with_suffix(f".{secrets.token_hex(8)}.tmp"),
+            )
             try:
                 with suppress(OSError):
                     path.parent.mkdir(exist_ok=True)
@@ -128,6 +138,13 @@ class _KernelCache(caching.NullCache):
             finally:
                 with suppress(OSError):
                     draft.unlink()
+
+    def _callees(self) -> dict[str, Any]:
+        function = self._function
+        found = {
+            name: function.__globals__.get(name) for name in function.__code__.co_names if name != function.__name__
+        }
+        return {name: each for name, each in found.items() if isinstance(getattr(each, "_cache", None), _KernelCache)}
 
     def _path(self, sig: Any, target_context: Any) -> Path | None:
         function, root = self._function, _cache_root()
