@@ -3,8 +3,8 @@
 from typing import Any, Literal
 
 from herdstat.cli.delivery import deliver
-from herdstat.cli.model_options import MODEL, Accuracy, Check, Family, Formula, ModelOptions, accuracy_from
-from herdstat.cli.options import COMPUTING, PRINT, Computing, File, Output, Save, Several
+from herdstat.cli.model_options import MODEL, Accuracy, Check, Family, Formula, ModelOptions, Scores, accuracy_from
+from herdstat.cli.options import COMPUTING, PRINT, Computing, File, Output, Save
 from herdstat.errors import HerdstatError
 
 
@@ -14,7 +14,7 @@ def command(
     *,
     family: Family = None,
     model: ModelOptions = MODEL,
-    scores: Several = None,
+    scores: Scores = None,
     sensitivity: Accuracy = None,
     specificity: Accuracy = None,
     reml: bool | None = None,
@@ -38,8 +38,6 @@ def command(
 
     Parameters
     ----------
-    scores
-        An ordinal outcome's scores from the lowest up, where they are words.
     reml
         Integrate the fixed effects out. By default that is done only for the Gaussian family.
     interval

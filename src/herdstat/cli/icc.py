@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from herdstat.cli.delivery import deliver
-from herdstat.cli.model_options import MODEL, Differ, Family, Formula, ModelOptions, assignments
+from herdstat.cli.model_options import MODEL, Differ, Family, Formula, ModelOptions, Scores, assignments
 from herdstat.cli.options import COMPUTING, PRINT, Computing, File, Flag, Level, Output, Several
 from herdstat.errors import HerdstatError
 
@@ -27,7 +27,7 @@ def command(
     comparators: Flag = False,
     at: Several = None,
     model: ModelOptions = MODEL,
-    scores: Several = None,
+    scores: Scores = None,
     level: Level = 0.95,
     draws: int = 999,
     computing: Computing = COMPUTING,
@@ -59,8 +59,6 @@ def command(
         Also fit linear models to the raw, square-root and log counts.
     at
         The values of covariates at which the ICC holds, as in age=3 sex=female.
-    scores
-        An ordinal outcome's scores from the lowest up, where they are words.
     draws
         The number of refits for the bootstrap.
     """

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from herdstat.cli.delivery import deliver
-from herdstat.cli.model_options import MODEL, Accuracy, Family, ModelOptions, accuracy_from, assignments
+from herdstat.cli.model_options import MODEL, Accuracy, Family, ModelOptions, Scores, accuracy_from, assignments
 from herdstat.cli.options import COMPUTING, PRINT, Computing, File, Level, Output, Several
 from herdstat.errors import HerdstatError
 
@@ -21,7 +21,7 @@ def command(
     against: str | None = None,
     family: Family = None,
     model: ModelOptions = MODEL,
-    scores: Several = None,
+    scores: Scores = None,
     sensitivity: Accuracy = None,
     specificity: Accuracy = None,
     reml: bool | None = None,
@@ -53,8 +53,6 @@ def command(
         Values for columns, as in age=3 sex=female. Those of --of and --by may have several: age=1 age=5, or age=1,5.
     against
         The level that all others are set against. By default all pairs are compared.
-    scores
-        An ordinal outcome's scores from the lowest up, where they are words.
     reml
         Integrate the fixed effects out. By default that is done only for the Gaussian family.
     interval

@@ -21,7 +21,7 @@ Trials = Annotated[str | None, Parameter(help="The column with the number of ani
 Weights = Annotated[str | None, Parameter(help="The column with the number of animals that each row stands for.")]
 Multiplier = Annotated[str | None, Parameter(help="The number or column by which the counts were scaled up.")]
 Zero = Annotated[str | None, Parameter(help='A formula for the chance of a zero, such as "~ age + (1|farm)".')]
-Scores = Annotated[Several, Parameter(help="An ordinal outcome's scores, from the lowest up.")]
+Scores = Annotated[Several, Parameter(help="An ordinal outcome's scores from the lowest up, where they are words.")]
 Event = Annotated[str | None, Parameter(help="Which of the outcome's two values is the event.")]
 Accuracy = Annotated[str | None, Parameter(help="That of the test, as a proportion or as right results: 196/200.")]
 Check = Annotated[bool, Parameter(help="Check the model's fit, as a report does.", negative=(), show_default=False)]

@@ -82,8 +82,6 @@ def command(
         With --variances: theta, phi or the residual SD.
     replicates
         The number of data sets to simulate for each design.
-    zero, weights, multiplier, scores
-        For the pilot, as for `icc`.
     """
     from herdstat.agreement.icc import icc
     from herdstat.agreement.plan import plan

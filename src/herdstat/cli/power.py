@@ -115,8 +115,6 @@ def command(
         The two-sided significance level.
     replicates
         The number of trials or surveys to simulate for each design.
-    weights, multiplier
-        For the pilot, as for `fit`.
     """
     options: dict[str, Any] = dict(locals())
     from herdstat.runtime.parallel import scheduler_at

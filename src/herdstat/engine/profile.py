@@ -64,7 +64,7 @@ class Profile:
     """Of independent solutions, such as the two parts of a hurdle, with their parameters end to end."""
 
     def __init__(self, solutions: Sequence[Solution]) -> None:
-        self._patience, self._end = _PATIENCE, math.inf
+        self._patience = _PATIENCE
         self._surfaces = [_Surface(solution) for solution in solutions]
         self._reach = np.concatenate([solution.problem.reach for solution in solutions])
         ends = np.cumsum([0, *(len(solution.parameters) for solution in solutions)]).tolist()
@@ -159,7 +159,7 @@ class Profile:
 
         A function that gets past `end` is as good as at the end of its range, and its limit is infinite.
         """
-        self._end = math.inf if end is None else sign * end
+        ceiling = math.inf if end is None else sign * end
 
         def rising(x: Floats) -> tuple[float, Floats]:
             value, slope = target(x)
@@ -173,10 +173,10 @@ class Profile:
             return Limit(sign * at_top, self.top.x)
         step *= math.sqrt(2 * drop) / spread
         x = x + step * min(1.0, max(1.5, 0.3 * np.abs(x).max()) / np.abs(step * self._reach).max())
-        best = self._search(rising, drop, spread, x, self._inverse)
+        best = self._search(rising, drop, spread, ceiling, x, self._inverse)
         for lever in self._levers:
             if best.value != math.inf and (start := self._along(lever, rising, drop, best)):
-                other = self._search(rising, drop, spread, *start, best)
+                other = self._search(rising, drop, spread, ceiling, *start, best)
                 best = other if other.value > best.value or math.isnan(best.value) else best
         # On a surface as rough as this, a limit on the wrong side of the estimate is no limit at all.
         return Limit(math.nan if best.value - at_top < -1e-3 * spread else sign * best.value, best.parameters)
@@ -205,7 +205,14 @@ class Profile:
         return self._off_boundaries(x), inverse
 
     def _search(
-        self, rising: Target, drop: float, spread: float, x: Floats, inverse: Floats, known: Limit | None = None
+        self,
+        rising: Target,
+        drop: float,
+        spread: float,
+        ceiling: float,
+        x: Floats,
+        inverse: Floats,
+        known: Limit | None = None,
     ) -> Limit:
         """It is given up if it comes near a `known` limit."""
         self._patience = _PATIENCE
@@ -233,7 +240,7 @@ class Profile:
                 step, unescaped = step + np.copysign(self._nudges, x) * on_saddle, unescaped & ~on_saddle
             elif gain < _GAIN_AT_LIMIT and (abs(short_by) < _CLOSE or (short_by > 0 and weight * spread > 9e4)):
                 return Limit(value + (short_by * (short_by < _CLOSE) + gain / 2) / weight, x)
-            if short_by > 0 and (value > self._end or np.abs(x - self.top.x).max() > self._far):
+            if short_by > 0 and (value > ceiling or np.abs(x - self.top.x).max() > self._far):
                 return Limit(math.inf, x)
             if known and value < known.value and self._are_near(x + step, known.parameters):
                 return known

@@ -18,6 +18,7 @@ from herdstat.model.design import describe_design
 from herdstat.model.effects import Effects, effects_of
 from herdstat.model.estimates import THRESHOLD, Estimates, GroupTerm, root_of
 from herdstat.model.estimation import Estimation, Summary
+from herdstat.model.extrapolation import predictor_ranges
 from herdstat.model.outcome import Meaning
 from herdstat.model.sample import family_of
 from herdstat.model.specification import Specification
@@ -102,14 +103,7 @@ class FromRows:
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:
         sample = self.estimation.sample
-        read = {
-            name for formula in sample.specification.formulas for each in formula.predictors for name in each.columns
-        }
-        return {
-            name: (float(values.min()), float(values.max()))
-            for name, values in sample.variables.numbers.items()
-            if name in read
-        }
+        return predictor_ranges(sample.variables, sample.specification.formulas)
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,13 @@ import pandas as pd
 
 from herdstat.errors import HerdstatError, require_proportion
 from herdstat.families.family import Shape
-from herdstat.formula.variables import Variables
 from herdstat.model.expectation import Measure, above, expected, linearise, mean_of, zero_of
 from herdstat.model.fitted import Model
 from herdstat.model.inference import Link, Quantities, infer
 from herdstat.model.rows import Rows
-from herdstat.runtime.arrays import Bools, Floats
+from herdstat.runtime.arrays import Floats
 
 _PIECE = 8192
-_FAR_OUTSIDE = 0.5  # of the fitted range's width
 
 
 def predict_rows(model: Model, rows: Rows, exceed: float | None, level: float) -> pd.DataFrame:
@@ -91,26 +89,8 @@ def _with_limits(model: Model, rows: Rows, measure: Measure, level: float) -> tu
     return values, np.minimum(link.back(inferred.lower), values), np.maximum(link.back(inferred.upper), values)
 
 
-def far_outside(model: Model, variables: Variables) -> dict[str, Bools]:
-    """The rows that lie far outside the fitted range, for each number that has some."""
-    found = {
-        name: np.abs(variables.numbers[name] - (low + high) / 2) > (0.5 + _FAR_OUTSIDE) * (high - low)
-        for name, (low, high) in model.particulars.ranges.items()
-    }
-    return {name: rows for name, rows in found.items() if rows.any()}
-
-
-def prediction_notes(model: Model, variables: Variables, frame: pd.DataFrame) -> list[str]:
+def prediction_notes(frame: pd.DataFrame) -> list[str]:
     notes = []
-    for name, rows in far_outside(model, variables).items():
-        ends = " to ".join(
-            str(end)[:10] if name in variables.date_columns else f"{end:g}"
-            for end in variables.as_given(name, list(model.particulars.ranges[name]))
-        )
-        notes.append(
-            f"In {rows.sum():,} of {len(rows):,} rows '{name}' is far outside the fitted range of {ends}. The data say "
-            "nothing about such values, so check the units and do not rely on those predictions."
-        )
     main = frame["probability" if "probability" in frame else "mean"]
     if empty := int(main.isna().sum()):
         notes.append(

@@ -18,13 +18,14 @@ from herdstat.model import parameters
 from herdstat.model.checks import Checks, check
 from herdstat.model.description import DescribedRows, Description
 from herdstat.model.estimation import Estimation
+from herdstat.model.extrapolation import far_outside
 from herdstat.model.fitted import Model
 from herdstat.model.hypotheses import LikelihoodRatio, likelihood_ratio
 from herdstat.model.inference import Inferred
 from herdstat.model.means import CONTRAST_COLUMNS, Means, Procedure, adjusted_means, axis_of
 from herdstat.model.outcome import weights_of
 from herdstat.model.parameters import Intervals, Row
-from herdstat.model.prediction import far_outside, predict_rows, prediction_notes
+from herdstat.model.prediction import predict_rows, prediction_notes
 from herdstat.model.rows import fitted_rows, in_input_order, placed_rows, read_predictors
 from herdstat.model.saving import save_model
 from herdstat.model.simulation import Simulator, batches_of, bootstrap
@@ -386,9 +387,10 @@ class Fit(Result):
         else:
             rows = placed_rows(self.model, variables := read_predictors(self.model, new, sheet))
         frame = predict_rows(self.model, rows, exceed, level)
-        notes = prediction_notes(self.model, variables, frame)
-        if beyond := far_outside(self.model, variables):
-            frame["extrapolated"] = np.logical_or.reduce(list(beyond.values()))
+        beyond, notes = far_outside(self.model.particulars.ranges, variables, "predictions")
+        notes += prediction_notes(frame)
+        if beyond:
+            frame["extrapolated"] = np.logical_or.reduce(beyond)
         frame = in_input_order(frame, variables, self.model.specification.formulas if with_inputs else ())
         frame.attrs["notes"] = notes + frame.attrs["notes"]
         return frame

@@ -46,13 +46,11 @@ def suited_families(options: dict[str, Any], table: Table) -> tuple[str, ...]:
     is_text = first.tree is None and table.kind(first.text) == "text"
     if "scores" in options or (is_text and len(table.order(first.text) or ()) > 2):
         return tuple(name for name, family in FAMILIES.items() if "scores" in family.options)
-    if has_trials or "event" in options or first.is_logical or (is_text and len(table.factor(first.text).levels) == 2):
+    is_binomial = has_trials or "event" in options or first.is_logical
+    words = table.factor(first.text).levels if is_text and not is_binomial else ()
+    if is_binomial or len(words) == 2:
         return suited_to(None, has_trials, False)
-    if (
-        is_text
-        and len(levels := table.factor(first.text).levels) <= 10
-        and not any(map(re.compile(r"\d").search, levels))
-    ):
+    if is_text and len(words) <= 10 and not re.search(r"\d", "".join(words)):
         raise DataError(
             f"In {table.source}, '{first.text}' holds words, which only the ordinal family can fit. Name that family, "
             "and give their order from the lowest up as scores, in fit or icc."

@@ -25,16 +25,6 @@ def number(value: float | None, digits: int = 3) -> str:
     return f"{value:,.{max(digits - 1 - exponent, 0)}f}" if -4 <= exponent < 9 else scientific
 
 
-def ratio_text(value: float) -> str:
-    """With more digits near 1, where three would hide the effect."""
-    gap = abs(value - 1)
-    return number(value, min(9, 1 - math.floor(math.log10(gap))) if 0 < gap < 0.01 else 3)
-
-
-def ratio_interval(lower: float, upper: float) -> str:
-    return DASH if math.isnan(lower) else " to ".join(told_apart(lower, upper, null=1))
-
-
 def told_apart(*values: float | None, null: float | None = None) -> list[str]:
     """All with the same number of digits: three, or as many as show which differ, also from `null`.
 

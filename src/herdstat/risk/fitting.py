@@ -6,6 +6,7 @@ from herdstat.data import Data
 from herdstat.data.spelling import as_text
 from herdstat.errors import FitError, FormulaError
 from herdstat.families.table import MEAN
+from herdstat.model.extrapolation import predictor_ranges
 from herdstat.model.sample import read_sample, require_estimable
 from herdstat.results.calls import call_text
 from herdstat.results.result import Origin
@@ -120,7 +121,6 @@ def fit_risk(
             "that all have the same outcome, so by maximum likelihood their risk would be exactly 0 or 1. Use "
             "method='bayes', whose priors keep it between."
         )
-    read = {name for each in settings.specification.mean_formula.predictors for name in each.columns}
     facts = StudyFacts(
         variables.coding,
         matrix.names,
@@ -129,7 +129,7 @@ def fit_risk(
         len(animals.labels),
         int(animals.cases.sum()),
         nagelkerke_r2(animals, fitted.estimates.loglik),
-        {name: (float(each.min()), float(each.max())) for name, each in variables.numbers.items() if name in read},
+        predictor_ranges(variables, [settings.specification.mean_formula]),
     )
     origin = Origin(call, seed, (*notes, *study.opinions.notes), study.inputs)
     return RiskModel(origin=origin, fitted=fitted, facts=facts, study=study)

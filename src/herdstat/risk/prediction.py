@@ -10,6 +10,7 @@ from herdstat.data import Data
 from herdstat.errors import DataError, HerdstatError, require_choice, require_proportion
 from herdstat.families.accuracy import Accuracy, checked_accuracies, described
 from herdstat.formula.variables import Variables
+from herdstat.model.extrapolation import far_outside
 from herdstat.model.rows import in_input_order
 from herdstat.results.result import Result, plain
 from herdstat.risk.animals import Animals, in_named_herds, read_animals, read_tested
@@ -23,7 +24,6 @@ from herdstat.runtime.arrays import Floats
 
 MOST_IN_HERD = 10_000_000
 MOST_PAGES = 500
-_FAR_OUTSIDE = 0.5  # of the fitted range's width
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,9 @@ class ScoringRequest:
         """With notes on it, and on predictors that are far from any that were fitted."""
         settings, accuracies = self.fitted.settings, checked_accuracies(self.sensitivity, self.specificity)
         opinions = read_opinions(self.opinion, settings.herd_column, variables.table, animals.labels)
-        ratings, tested, notes = None, None, [*far_outside(self.facts, variables), *opinions.notes]
+        _, notes = far_outside(self.facts.ranges, variables, "risks")
+        notes += opinions.notes
+        ratings, tested = None, None
         if len(opinions.frame):
             ratings, how = rate_herds(opinions.frame, self.fitted.experts, self.trust, animals.labels, settings.nouns)
             notes += how
@@ -188,18 +190,3 @@ def _outlooks(chances: dict[int, Floats], evidence: HerdEvidence, count: int) ->
         else None
         for herd in range(count)
     )
-
-
-def far_outside(facts: StudyFacts, variables: Variables) -> list[str]:
-    """A sentence for each predictor whose values suggest other units."""
-    notes = []
-    for name, (low, high) in facts.ranges.items():
-        values, margin = variables.numbers[name], _FAR_OUTSIDE * (high - low)
-        if far := np.count_nonzero((values < low - margin) | (values > high + margin)):
-            ends = variables.as_given(name, [low, high])
-            span = " to ".join(str(end)[:10] if name in variables.date_columns else f"{end:g}" for end in ends)
-            notes.append(
-                f"In {far:,} of {len(values):,} rows '{name}' is far outside the fitted range of {span}. The data say "
-                "nothing about such values, so check the units and do not rely on those risks."
-            )
-    return notes

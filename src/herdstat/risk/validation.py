@@ -9,6 +9,7 @@ import pandas as pd
 
 from herdstat.data import Data
 from herdstat.errors import DataError, HerdstatError
+from herdstat.model.extrapolation import far_outside
 from herdstat.results.result import Result, plain
 from herdstat.risk.accuracy import MEASURES, HerdSums, resampled_limits
 from herdstat.risk.animals import in_named_herds, read_results
@@ -17,7 +18,6 @@ from herdstat.risk.estimation import flat_mode
 from herdstat.risk.fitted import NO_OPINION, FittedRisk, StudyData, StudyFacts, true_levels
 from herdstat.risk.folds import HeldOutScores, ValidationPlan
 from herdstat.risk.opinions import Opinion, read_opinions
-from herdstat.risk.prediction import far_outside
 from herdstat.risk.scoring import most_without_alarm
 from herdstat.risk.settings import Settings
 from herdstat.runtime.arrays import Bools, Ints
@@ -221,7 +221,7 @@ def second_study(
 ) -> StudyData:
     every, variables = read_results(settings, facts.coding, data, sheet)
     (animals, notes), herds = in_named_herds(every, variables, settings.herd_column), settings.nouns.herds
-    notes += far_outside(facts, variables)
+    notes += far_outside(facts.ranges, variables, "risks")[1]
     if (seen := pd.Index(animals.labels).isin(first.animals.labels if first else [])).any():
         notes.append(
             f"{seen.sum():,} of these {len(seen):,} {herds} have the name of one that the model was fitted to. If they "
