@@ -30,6 +30,7 @@ FALL, SHARPNESS, LOG_TRIALS, CONCAVE, MODE_TOLERANCE, MOST_USED, CUT_SHORT, N_SE
 
 _STEEP = 1.5  # an SD on the predictor's scale from which a group's integrand is a step times a normal
 _LEAST_CURVATURE = 0.25
+_MOST_ON_NARROW_AXIS = 64
 
 
 @lean_kernel
@@ -329,7 +330,6 @@ def integrate(
     `reaches` is the largest size of each z, by group or for all.
     """
     n_effects = len(effects)
-    most = MOST_ON_AXIS if n_effects == 1 else MOST_ON_AXIS // 2
     for segment in range(len(segments)):
         shift, weight = placings[segment, 0], placings[segment, 1]
         for group in range(segments[segment, 0], segments[segment, 1]):
@@ -340,11 +340,17 @@ def integrate(
             )  # fmt: skip
             if rules[0, 1] == 0.0:
                 continue
-            c00, c11 = 1.0 / math.sqrt(a00 - a01 * a01 / a11), 1.0 / math.sqrt(a11)
-            c10, slope = -c00 * a01 / a11, root[0, 0] * c00
-            spread = settings[SHARPNESS] * max(
-                reach[0] * abs(slope), reach[1] * abs(root[1, 0] * c00 + root[1, 1] * c10)
-            )
+            # The nodes are u = mode + Cx, with CCᵀ = (−h_uu)⁻¹. Effect r moves by m_r0·x0 + m_r1·x1.
+            c00, c01, c11 = 1.0 / math.sqrt(a00 - a01 * a01 / a11), 0.0, 1.0 / math.sqrt(a11)
+            c10, slope, volume = -c00 * a01 / a11, root[0, 0] * c00, c00 * c11
+            m00, m10 = reach[0] * slope, reach[1] * (root[1, 0] * c00 + root[1, 1] * c10)
+            m11 = reach[1] * root[1, 1] * c11
+            spread, narrow = math.sqrt(m10 * m10 + m11 * m11), abs(m11)
+            if spread > abs(m00) and len(rules) > 1:  # turned so that the wider effect takes its nodes on one axis only
+                cosine, sine = m10 / spread, m11 / spread
+                c00, c01, c10, c11 = c00 * cosine, -c00 * sine, c10 * cosine + c11 * sine, c11 * cosine - c10 * sine
+                narrow = abs(m00 * sine)
+            spread = settings[SHARPNESS] * max(spread, abs(m00))
             low, high = math.inf, -math.inf
             if spread > _STEEP and n_effects == 1 and effects[0, 0] < 0 and settings[CONCAVE] > 0.0:
                 margin, centre = (
@@ -356,17 +362,19 @@ def integrate(
                     low, high = min(low, knee - margin), max(high, knee + margin)
                 if c00 < 0.7:
                     low, high = min(low, 0.0), max(high, 0.0)
+            size1, most, axes[1, 0, 0], axes[1, 1, 0] = 1, MOST_ON_AXIS, 0.0, 0.0
+            if n_effects > 1:
+                narrow, scale = settings[SHARPNESS] * narrow, math.sqrt(c01 * c01 + c11 * c11)
+                size1 = place_on_axis(rules, settings, narrow, scale, 0.0, 0.0, _MOST_ON_NARROW_AXIS, axes[1])
+                most = min(MOST_ON_AXIS - 1, MOST_NODES // size1)
             scale, half_width = math.sqrt(c00 * c00 + c10 * c10), 0.5 * (high - low) + 1e-9
             size0 = place_on_axis(rules, settings, spread, scale, 0.5 * (low + high), half_width, most, axes[0])
-            size1, axes[1, 0, 0], axes[1, 1, 0] = 1, 0.0, 0.0
-            if n_effects > 1:
-                spread = settings[SHARPNESS] * reach[1] * abs(root[1, 1] * c11)
-                size1 = place_on_axis(rules, settings, spread, c11, 0.0, 0.0, min(most, MOST_NODES // size0), axes[1])
             settings[MOST_USED] = max(settings[MOST_USED], float(max(size0, size1)))
             width = size0 * size1 + -(size0 * size1) % LANES
             k0 = k1 = 0
             for node in range(width):
-                u0, u1 = mode[0] + c00 * axes[0, 0, k0], mode[1] + c10 * axes[0, 0, k0] + c11 * axes[1, 0, k1]
+                x0, x1 = axes[0, 0, k0], axes[1, 0, k1]
+                u0, u1 = mode[0] + c00 * x0 + c01 * x1, mode[1] + c10 * x0 + c11 * x1
                 work[node], work[U * width + node], work[(U + 1) * width + node] = 1.0, u0, u1
                 work[B * width + node] = root[0, 0] * u0 + shift
                 work[(B + 1) * width + node] = root[1, 0] * u0 + root[1, 1] * u1
@@ -389,7 +397,7 @@ def integrate(
             for node in range(width):
                 shares[node] = exp(levels[node] - peak)
                 mass += shares[node]
-            out[segment, 0] += peak + log(mass * c00 * c11) + 0.0 * mass
+            out[segment, 0] += peak + log(mass * volume) + 0.0 * mass
             if not len(parameters):
                 continue
             for node in range(0, width, LANES):

@@ -20,6 +20,7 @@ from herdstat.runtime.arrays import Floats, Ints
 
 _MOST_STEPS = 200
 _LONGEST_STEP = 3.0
+_FADING = 0.01
 # Laplace's SDs are off by under 3% while a typical level's own estimate has a smaller variance than the first, and its
 # mode is nearer to its mean than the second, in squared SDs of the factor.
 _SPARSE, _SKEWED = 0.3, 0.04
@@ -156,11 +157,15 @@ class Laplace(RowLikelihood):
                 self._corner += self.ridge * np.eye(len(self._corner))
         return cholesky.factor(structure.pattern, self.factor, len(self.beta) - joint)
 
-    def _clipped(self) -> Floats:
-        """The second derivatives that keep H positive definite: not those that bend upwards, or join the parts."""
-        kept = (self._seconds < 0).astype(float)
-        kept[1:2] = 0.0
-        return kept
+    def _clipped(self) -> tuple[Floats, Floats]:
+        """Without the second derivatives that bend upwards or join the parts, which keeps H positive definite.
+
+        Also returns their slopes in the whole ones. They fade out smoothly, since a maximum would settle on a kink.
+        """
+        squares = np.square(np.minimum(self._seconds, 0.0))
+        squares[1:2] = 0.0
+        kept = squares / (squares + _FADING**2)
+        return kept * self._seconds, kept * (3 - 2 * kept)
 
     def find_mode(self, joint: int, tolerance: float) -> bool:
         """By Newton's method from `effects`. Leaves the factor there, and `step`."""
@@ -169,7 +174,7 @@ class Laplace(RowLikelihood):
         for taken in range(_MOST_STEPS):
             self._half_log_determinant = self._factor(self._seconds, joint)
             concave = math.isfinite(self._half_log_determinant)
-            if not concave and not math.isfinite(self._factor(self._seconds * self._clipped(), joint)):
+            if not concave and not math.isfinite(self._factor(self._clipped()[0], joint)):
                 return False
             self._project(self._firsts, joint, slope)
             slope[:size] -= self._pulled
@@ -232,8 +237,8 @@ class Laplace(RowLikelihood):
             return math.nan, np.zeros(self.layout.size), None
         value, kept, exact = -self._half_log_determinant, None, self.factor
         if self.problem.clipped:
-            kept, exact = self._clipped(), self.factor.copy()
-            value = -self._factor(self._seconds * kept, joint)
+            (seconds, kept), exact = self._clipped(), self.factor.copy()
+            value = -self._factor(seconds, joint)
         cholesky.invert(pattern, self.factor, self.inverse, len(self.beta) - joint)
         gradient, untaken = self._gradient(self.inverse, exact, joint, True, kept)
         self._last_good[:] = self.effects

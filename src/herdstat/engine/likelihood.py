@@ -14,7 +14,7 @@ from herdstat.engine.optimiser import ROUNDING, Point, curvature
 from herdstat.engine.problem import Problem
 from herdstat.families import table as rows
 from herdstat.families.family import Shape
-from herdstat.families.table import CHUNK, DISPERSION, EXTRA, FIRST, MEAN, VALUE, VARIABLE, call_at
+from herdstat.families.table import CHUNK, DISPERSION, EXTRA, FIRST, MEAN, VALUE, VARIABLE, ZERO, call_at
 from herdstat.runtime.arrays import Floats, Ints
 from herdstat.runtime.jit import lean_kernel
 from herdstat.runtime.threads import on_threads, shard_bounds
@@ -153,6 +153,8 @@ class _FreeTerms:
         self._outcome, self._trials, self._weights = outcome, trials, weights
         self._total = len(outcome) if weights is None else float(weights.sum())
         self._constant = self._sum(family.constants(outcome, trials))
+        if problem.restraint:
+            self._prior = problem.restraint * np.atleast_2d(np.cov(problem.fixed[ZERO], aweights=problem.weights, ddof=0))
 
     def _sum(self, values: Any) -> float:
         if isinstance(values, float):
@@ -169,6 +171,13 @@ class _FreeTerms:
             value += terms[0]
             gradient[cuts] += terms[1] @ weights
             hessian[cuts, cuts] += weights.T @ terms[2] @ weights
+        own: Any
+        if problem.restraint:
+            own = layout.fixed[ZERO]
+            pull = self._prior @ x[own]
+            value -= float(pull @ x[own]) / 2
+            gradient[own] -= pull
+            hessian[own, own] -= self._prior
         for place, parameter in layout.shapes.items():
             if parameter.evidence:
                 (right, wrong), chance = parameter.evidence, parameter.natural(x.item(place))[0]
@@ -180,7 +189,6 @@ class _FreeTerms:
         found = problem.family.free_terms(self._outcome, Shape(shape.dispersion, shape.extra, self._trials))
         if found is None:
             return value
-        own: Any
         if DISPERSION in problem.fixed:
             own, columns = layout.fixed[DISPERSION], problem.fixed[DISPERSION]
             slopes = columns * ((shape.dispersion - layout.floor) * (1.0 if self._weights is None else self._weights))

@@ -20,6 +20,7 @@ from herdstat.runtime.arrays import Bools, Floats
 
 GAIN = 1e-5
 _FLAT_GAIN = 1e-8
+_MOST_STUCK = 3  # climbs that end short of a top
 _FLAT_ERROR = 100.0  # a standard error on the predictor's scale from which the data say nothing
 
 
@@ -129,12 +130,16 @@ def maximise(likelihood: Likelihood, method: Method, point: Point, inverse: Floa
     problem, objective = likelihood.problem, with_information(likelihood)
     reach, vanishing = problem.reach[likelihood.implicit :], problem.layout.may_vanish[likelihood.implicit :]
     information, follows, converged = Spectrum(np.ones(len(reach)), np.eye(len(reach))), None, False
+    stuck = 0
     for _ in range(8 if len(reach) else 0):
         if not math.isfinite(point.value):
             break
-        point, inverse, _ = ascend(likelihood, point, inverse, GAIN)
+        point, inverse, settled = ascend(likelihood, point, inverse, GAIN)
+        if (stuck := stuck + (not settled)) > _MOST_STUCK:
+            follows = None
+            break
         if (inverse.diagonal() * reach**2).max() > 25.0:
-            point, inverse, _ = ascend(likelihood, point, inverse, _FLAT_GAIN)
+            point, inverse, _ = ascend(likelihood, point, inverse, _FLAT_GAIN if point.information is None else GAIN / 5)
         point = _polished(likelihood, point, inverse, vanishing)
         if likelihood.refine(point):
             point = objective(point.x, 1e-6)

@@ -12,6 +12,7 @@ from herdstat.runtime.arrays import Floats
 ROUGH = 3e-2
 """The tolerance of inner iterations far from the top."""
 _LEAST_CURVATURE = 1e-9
+_STRETCH = 4.0
 ROUNDING = 1e-4
 
 
@@ -61,10 +62,12 @@ def climb(
     its inverse. A unit step in a parameter moves a predictor by `reach`. The objective is even in the `vanishing`
     parameters. The climb is given up if `until` holds of where it is heading.
     """
-    radius = 2.0
+    radius, on_tail = 2.0, 0
     for _ in range(most_steps):
+        # Towards a maximum at infinity each of Newton's steps cuts the slope by only a factor e, so they are stretched.
+        stretch = _STRETCH if on_tail > 1 and point.information is not None else 1.0
         if point.information is not None:
-            inverse = _newton_inverse(point.information, point.gradient, reach, radius)
+            inverse = _newton_inverse(point.information, point.gradient, reach, radius, stretch)
         direction = inverse @ point.gradient
         # From too large an SD the objective is convex, and a step overshoots zero. One of half the way is better.
         overshot = [at for at in vanishing if abs(x := point.x.item(at)) > 0.1 and direction.item(at) / x < -1.15]
@@ -89,10 +92,13 @@ def climb(
             return point, inverse, False
         higher, length, new_slope = found
         radius = max(radius if length >= first_length else 0.25, 2 * length * longest)
+        on_tail = on_tail + 1 if 0.2 ** (length * stretch) < new_slope / slope < 0.55 ** (length * stretch) else 0
         bend = length * (slope - new_slope)
         if higher.information is None and new_slope < 0.98 * slope:
             inverse = by_bfgs(inverse, length * direction, point.gradient - higher.gradient, bend)
         point = higher
+        if length * longest < 1e-3 * first_length * min(longest, 1.0):  # against a cliff, as at a spike of Laplace's
+            break
     return point, inverse, False
 
 
@@ -103,11 +109,16 @@ def by_bfgs(inverse: Floats, step: Floats, change: Floats, bend: float) -> Float
     return inverse + update + update.T
 
 
-def _newton_inverse(information: Floats, gradient: Floats, reach: Floats, radius: float) -> Floats:
-    """Each axis is held within the radius on its own, so that a flat one does not stall the others."""
-    spectrum = Spectrum.of(information)
-    held = np.abs(gradient @ spectrum.axes) * np.sqrt(reach**2 @ spectrum.axes**2) / (2 * radius)
-    return spectrum.positive_inverse(held + _LEAST_CURVATURE)
+def _newton_inverse(information: Floats, gradient: Floats, reach: Floats, radius: float, stretch: float = 1.0) -> Floats:
+    """Each axis is held within the radius on its own, so that a flat one does not stall the others.
+
+    Only long steps are stretched.
+    """
+    values, axes = Spectrum.of(information)
+    pulls = np.abs(gradient @ axes) * np.sqrt((reach * reach) @ (axes * axes))
+    if stretch > 1:
+        values = np.where(pulls > 0.5 * np.abs(values), values / stretch, values)
+    return Spectrum(values, axes).positive_inverse(pulls / (2 * radius) + _LEAST_CURVATURE)
 
 
 def unforeseen_gain(point: Point, slope: float, longest: float) -> float:

@@ -152,6 +152,8 @@ class Problem:
     """For ordered scores: the map from the mean's coefficients to the thresholds, and the rows between each two."""
     clipped: bool = False
     """Leave upward curvature out of Laplace's determinant, which otherwise has a spike wherever a mode flattens."""
+    restraint: float = 0.0
+    """The precision of a normal prior on how much the zero predictor differs between rows."""
     structures: dict[Any, Any] = field(default_factory=dict, repr=False)
     """What was worked out from the terms alone. Copies with another family or outcome share it."""
 

@@ -63,24 +63,24 @@ class Search:
 
     def _from_starts(self, problem: Problem) -> Solution:
         likelihood = self._method.likelihood(problem)
-        best = maximise(likelihood, self._method, *self._first_start(likelihood))
-        if not _zero_part_is_clear(best):
+        sample = sample_of_groups(problem) if likelihood.method == "quadrature" else None
+        best = maximise(likelihood, self._method, *self._first_start(likelihood, sample))
+        # A peak that matters shows in the sample, which had every start. Others are chance, and very slow to climb.
+        if not _zero_part_is_clear(best) and not (sample and best.converged):
             for levels in problem.family.other_starts(problem.outcome, problem.weights):
                 best = self._restarted(likelihood, levels, best)
         return best
 
-    def _first_start(self, likelihood: Likelihood) -> tuple[Point, Floats]:
+    def _first_start(self, likelihood: Likelihood, sample: Problem | None) -> tuple[Point, Floats]:
         problem = likelihood.problem
         if likelihood.method == "propagation":
             rough = Search(replace(self._method, corrected=False))._from_starts(problem)
             return _start_from(rough, likelihood)
-        if likelihood.method == "quadrature" and (sample := sample_of_groups(problem)):
-            smaller = Method().likelihood(sample)
-            point, inverse = start(smaller, first_guess(problem))
-            point, inverse, _ = ascend(smaller, point, inverse, 0.01, 15)
-            variances = (inverse.diagonal() * problem.reach**2)[: problem.layout.n_fixed]
-            if math.isfinite(point.value) and variances.max(initial=0.0) < 4:
-                return start(likelihood, _off_boundaries(problem, point.x, 0.05), near=True)
+        if sample:
+            rough = Search(Method())._from_starts(sample)
+            variances = (rough.usable_inverse.diagonal() * problem.reach**2)[: problem.layout.n_fixed]
+            if rough.converged and not len(rough.flat) and variances.max(initial=0.0) < 4:
+                return start(likelihood, _off_boundaries(problem, rough.parameters, 0.05), near=True)
         if len(problem.quadrature_terms) > 1 and likelihood.method == "quadrature":
             laplace = Laplace(problem)
             point, inverse, settled = ascend(laplace, *start(laplace, first_guess(problem)), 0.01, 30)

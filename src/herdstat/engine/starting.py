@@ -11,6 +11,7 @@ from herdstat.engine.linear import LinearMixed
 from herdstat.engine.maximise import ascend
 from herdstat.engine.optimiser import ROUGH, Point, Spectrum
 from herdstat.engine.problem import Problem
+from herdstat.engine.quadrature import starts_of_runs
 from herdstat.families.table import DISPERSION, MEAN
 from herdstat.runtime.arrays import Floats
 
@@ -81,12 +82,14 @@ def _without_effects(problem: Problem, guess: Floats) -> Floats:
 
 def sample_of_groups(problem: Problem) -> Problem | None:
     """A twelfth or so of a large quadrature problem's groups, whose estimates leave few steps to take on all."""
-    outer = problem.quadrature_terms[-1]
-    stride = min(len(problem.outcome) // _SAMPLED_ROWS, outer.n_levels // _SAMPLED_GROUPS, 30)
+    if len(problem.outcome) < 5 * _SAMPLED_ROWS:
+        return None
+    sizes = np.diff(starts_of_runs(problem.quadrature_terms[-1].levels))
+    stride = min(len(problem.outcome) // _SAMPLED_ROWS, len(sizes) // _SAMPLED_GROUPS, 30)
     if stride < 5:
         return None
     stride = math.ceil(stride / 2) | 1 if stride > 14 else stride | 1  # odd, as arms often alternate
-    sample = problem.take(np.flatnonzero((np.arange(outer.n_levels) % stride == 0)[outer.levels]))
+    sample = problem.take(np.flatnonzero(np.repeat(np.arange(len(sizes)) % stride == 0, sizes)))
     if problem.thresholds:
         weights, counts = problem.thresholds
         sample = replace(sample, thresholds=(weights, counts * len(sample.outcome) / len(problem.outcome)))

@@ -23,6 +23,7 @@ from herdstat.runtime.threads import sharing_cores
 
 _NO_RESIDUAL = 3e-10  # a variance, relative to the outcome's or to its squared mean
 _FEW_ZEROS = 3.0
+_ZERO_PRIOR_SD = 1.5  # of the log odds, for one SD of a predictor
 _ROUGHEST_FIRST = ("laplace", "propagation", "quadrature", "exact")
 
 
@@ -61,6 +62,23 @@ class Estimation:
     def profile(self) -> Profile:
         return Profile(self.solutions)
 
+    @property
+    def has_separated_extra_zeros(self) -> bool:
+        """Whether the chance of an extra zero is 0 or 1 in some rows only, which few zeros often allow by chance."""
+        if not self.sample.family.multimodal or self.summary.idle_zero_part:
+            return False
+        estimates = self.estimates
+        own = estimates.blocks.of(ZERO)
+        return bool((estimates.unidentified[own] & ~estimates.dropped[own]).any())
+
+    @cached_property
+    def profile_for_tests(self) -> Profile:
+        """What chance separation gains is far beyond χ². It takes huge coefficients, so a weak prior removes it."""
+        if not self.has_separated_extra_zeros:
+            return self.profile
+        (solution,) = self.solutions
+        return Profile([Search(solution.method).solve(replace(solution.problem, restraint=_ZERO_PRIOR_SD**-2))])
+
     def vector_at(self, parameters: Floats) -> tuple[Floats, Floats]:
         """The user's vector and its Jacobian, at the parameters of all solutions end to end."""
         first = len(self.solutions[0].parameters)
@@ -81,7 +99,7 @@ class Estimation:
         return self if self.sample.outcome.weights is None else estimate(self.sample.repeated(purpose))
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in self.__dict__.items() if name != "profile"}
+        return {name: value for name, value in self.__dict__.items() if not isinstance(value, Profile)}
 
 
 def estimate(sample: Sample, search: Search | None = None, corrected: bool | None = None) -> Estimation:

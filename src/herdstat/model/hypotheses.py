@@ -114,7 +114,7 @@ def joint_test(
     found = _as_f(ratio, len(tested), df, residual_df, float(estimates.inflations(contrasts).mean()) if finite else 1.0)
     # An estimate at a boundary gains more than χ² allows. One more degree of freedom gives a lone level of zeros its
     # exact chance.
-    reference = len(tested) + (len(finite) < len(tested))
+    reference = len(tested) + (len(finite) < len(tested) and not estimation.has_separated_extra_zeros)
     p = float(f_tail(found * len(tested) / reference, reference, residual_df))
     return named(found, residual_df, p, by_likelihood=True)
 
@@ -174,6 +174,7 @@ def likelihood_ratio(
         raise HerdstatError("The two fits are the same model, so there is nothing to test.")
     statistic, residual_df = max(0.0, 2 * (alternative.summary.loglik - null.summary.loglik)), math.inf
     edges, added = _boundary_parameters(smaller, larger), _added_directions(smaller, larger, alternative.estimates)
+    edges = 2 if alternative.has_separated_extra_zeros else edges
     if edges > 1:
         null, alternative = null.repeated("bootstrap"), alternative.repeated("bootstrap")
         simulated = in_batches(partial(_null_statistics, null, alternative, seed), draws, larger.n, jobs, "Bootstrap")

@@ -201,7 +201,7 @@ def profile_limits(estimation: Estimation, estimand: Estimand, place: int, drop:
 
 def fall_to_zero(estimation: Estimation, estimand: Estimand) -> float:
     """How far the log-likelihood falls where all of the estimand's quantities are zero."""
-    profile = estimation.profile
+    profile = estimation.profile_for_tests
     return max(profile.top.value - profile.held(in_parameters(estimation, estimand)).value, 0.0)
 
 
