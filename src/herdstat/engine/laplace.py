@@ -10,13 +10,13 @@ from functools import cache
 import numpy as np
 
 from herdstat.engine import cholesky
-from herdstat.engine.likelihood import HALF_LOG_TWO_PI, TIGHT, Likelihood, RowLikelihood, weighted_product
+from herdstat.engine.likelihood import HALF_LOG_TWO_PI, TIGHT, Likelihood, RowLikelihood
 from herdstat.engine.optimiser import Point, Spectrum, curvature
 from herdstat.engine.problem import Problem
 from herdstat.engine.sparse import Prior, gather, new_spare, scatter, structure_of
 from herdstat.errors import FitError
 from herdstat.families.table import FIRST, MEAN, ZERO, second, third
-from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.arrays import Floats, Ints, weighted_product
 
 _MOST_STEPS = 200
 _LONGEST_STEP = 3.0
@@ -40,7 +40,7 @@ class Laplace(RowLikelihood):
         self.method = "exact" if problem.family.linear or not problem.terms else self.method
         predictors, n_rows = problem.predictors, len(problem.outcome)
         self.structure = structure = structure_of(problem, tuple(p for p in predictors for _ in problem.fixed[p]))
-        self._x = np.concatenate([problem.fixed[p] for p in predictors]) if ZERO in predictors else problem.fixed[MEAN]
+        self._x = problem.columns
         self._variables = sorted(self.blocks)
         own_pairs = [(MEAN, MEAN), (MEAN, ZERO), (ZERO, ZERO)][: 2 * len(predictors) - 1]
         wanted = [FIRST + variable for variable in self._variables] + [second(*pair) for pair in own_pairs]

@@ -15,7 +15,7 @@ from herdstat.engine.problem import Problem
 from herdstat.families import table as rows
 from herdstat.families.family import Shape
 from herdstat.families.table import CHUNK, DISPERSION, EXTRA, FIRST, MEAN, VALUE, VARIABLE, ZERO, call_at
-from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.arrays import Floats, Ints, weighted_product
 from herdstat.runtime.jit import lean_kernel
 from herdstat.runtime.threads import on_threads, shard_bounds
 
@@ -23,7 +23,6 @@ TIGHT = 1e-7
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 _WALL = 20.0
-_BLOCK = 8192
 _NO_WEIGHTS = np.empty(0)
 
 
@@ -302,16 +301,6 @@ class RowLikelihood(Likelihood):
             hessian[down, across] += block
             if first != other:
                 hessian[across, down] += block.T
-
-
-def weighted_product(left: Floats, weights: Floats, right: Floats) -> Floats:
-    """left · diag(weights) · rightᵀ, a block of rows at a time so that no large copy is made."""
-    if not weights.strides[0]:  # all alike
-        return weights[0] * (left @ right.T)
-    if len(weights) <= _BLOCK:
-        return (left * weights) @ right.T
-    blocks = (slice(begin, begin + _BLOCK) for begin in range(0, len(weights), _BLOCK))
-    return np.add.reduce([(left[:, block] * weights[block]) @ right[:, block].T for block in blocks])
 
 
 class Regression(RowLikelihood):

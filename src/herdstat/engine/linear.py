@@ -6,20 +6,23 @@ and, last, the outcome (Bates et al. 2015).
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from herdstat.engine import cholesky
 from herdstat.engine.laplace import fixed_products
 from herdstat.engine.likelihood import HALF_LOG_TWO_PI, Likelihood
 from herdstat.engine.optimiser import Spectrum
-from herdstat.engine.problem import Problem, entries_of
+from herdstat.engine.problem import Problem, Term, entries_of, starts_of_runs
 from herdstat.engine.sparse import Prior, new_spare, scatter, structure_of
 from herdstat.families.table import DISPERSION, MEAN
-from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.arrays import BLOCK, Floats, Ints, weighted_product
 
 _CERTAIN = 1e70  # a pivot this large makes its coefficient known, not integrated
 _FAINT = 1e-9  # added to each coefficient's information, so that one that the data do not fix harms nothing
+_FEW_LEVELS, _MOST_DENSE_LEVELS = 200, 100
 
 
 @dataclass(frozen=True)
@@ -36,60 +39,125 @@ class Conditional:
 class WorkingModel:
     """A linear mixed model with the rows' `curvatures` as weights, in which the variances can be changed cheaply.
 
-    `scores` are the derivatives of the rows' parabolas where all effects are zero. Only `conditional` needs them.
+    `scores` are the derivatives of the rows' parabolas where all effects are zero. They are the border's last column,
+    which `skip` leaves out.
     """
 
+    corner: Floats
+    """The border's own cross-products, on and above the diagonal."""
+    upper: Floats
+    """The border's part of the last factor, which may be changed before `invert`."""
+    pairs: tuple[Ints, ...]
+
+    def __init__(self, problem: Problem, has_scores: bool) -> None:
+        self.problem, self.size, self.has_scores = problem, problem.layout.n_location, has_scores
+
+    def factor_at(self, parameters: Floats, scale: float, skip: int) -> float:
+        """With the weights multiplied by `scale` squared. Returns ½ log det H, less that of the effects' precision."""
+        raise NotImplementedError
+
+    def invert(self, skip: int) -> tuple[Floats, Floats]:
+        """The border's part of H⁻¹, and the derivatives of −½ log det in the roots and then the correlations."""
+        raise NotImplementedError
+
+    def effect_squares(self) -> list[float]:
+        """|û|² for each effect of each term, once H was inverted with the outcome's pivot set to 1."""
+        raise NotImplementedError
+
+    def conditional(self, parameters: Floats) -> Conditional:
+        raise NotImplementedError
+
+    def places(self) -> list[Ints]:
+        """For each term, (levels, effects): positions among the modes."""
+        raise NotImplementedError
+
+    def restricted(self, parameters: Floats, scale: float = 1.0) -> tuple[Floats, Floats]:
+        """The coefficients' covariance, and the derivatives in the roots of REML's −½ log det of the outcome's."""
+        size, n_roots = self.size, self.problem.layout.all_roots.stop - self.problem.layout.n_fixed
+        if not math.isfinite(self.factor_at(parameters, scale, self.has_scores)):
+            return np.full((size, size), np.nan), np.full(n_roots, np.nan)
+        inverse, slopes = self.invert(self.has_scores)
+        return inverse[:size, :size], slopes[:n_roots]
+
+
+def working_model(problem: Problem, curvatures: Floats, scores: Floats | None = None) -> WorkingModel:
+    """Dense where all factors but the largest are small. With few levels the sparse one is quicker, once compiled."""
+    largest, others = _split(problem.terms)
+    most, levels = largest[0].n_levels if largest else 0, sum(term.n_levels for term in others)
+    is_dense = (
+        (most > _FEW_LEVELS or not (others or problem.family.linear or problem.structures))
+        and not any(term.precision for term in problem.terms)
+        and all(len(term.columns) == 1 for term in others)
+        and levels <= min(_MOST_DENSE_LEVELS, 2 * len(problem.outcome) / max(most, 1))
+    )
+    return (DenseModel if is_dense else SparseModel)(problem, curvatures, scores)
+
+
+def effects_model(problem: Problem, curvatures: Floats, scores: Floats) -> WorkingModel:
+    """One that gives the effects' `conditional` distribution."""
+    return (SparseModel if _split(problem.terms)[1] else working_model)(problem, curvatures, scores)
+
+
+def _split(terms: tuple[Term, ...]) -> tuple[list[Term], list[Term]]:
+    """Those of the factor with the most levels, and the others."""
+    largest = max(terms, key=lambda term: term.n_levels).factor if terms else ""
+    return [term for term in terms if term.factor == largest], [term for term in terms if term.factor != largest]
+
+
+class SparseModel(WorkingModel):
+    """For any terms."""
+
     def __init__(self, problem: Problem, curvatures: Floats, scores: Floats | None = None) -> None:
-        self.problem, self.size = problem, problem.layout.n_location
+        super().__init__(problem, scores is not None)
         border = tuple(predictor for predictor in problem.predictors for _ in problem.fixed[predictor])
         self.structure = structure = structure_of(problem, border if scores is None else (*border, MEAN))
-        self.pairs, self.places = structure.pairs, structure.places_by_term
+        self.pairs = structure.pairs
         self.products, self.corner = np.zeros(len(structure.places)), np.zeros((structure.n_border,) * 2)
         self.factor, self.inverse = np.zeros((2, len(structure.pattern.rows)))
-        x = (
-            np.concatenate([problem.fixed[p] for p in problem.predictors])
-            if len(curvatures) > 1
-            else problem.fixed[MEAN]
-        )
+        self.upper, self._none = structure.corner(self.factor), np.zeros(structure.n_effects)
         is_last, spare = structure.border_steps[:, 5] == self.size, new_spare()
-        passes = [(structure.product_steps, structure.z, curvatures), (structure.border_steps[~is_last], x, curvatures)]
+        passes = [
+            (structure.product_steps, structure.z, curvatures),
+            (structure.border_steps[~is_last], problem.columns, curvatures),
+        ]
         if scores is not None:
-            passes.append((structure.border_steps[is_last] | [0, 0, 0, 0, 0, -1], x, scores))
+            passes.append((structure.border_steps[is_last] | [0, 0, 0, 0, 0, -1], problem.columns, scores))
         for steps, columns, rows in passes:
-            given = (
-                steps,
-                np.ones(len(steps)),
-                structure.index,
-                structure.z,
-                columns,
-                self.products,
-                np.ascontiguousarray(rows),
-            )
-            scatter(*given, 0, rows.shape[1], spare)
+            given = (steps, np.ones(len(steps)), structure.index, structure.z, columns, self.products)
+            scatter(*given, np.ascontiguousarray(rows), 0, rows.shape[1], spare)
         fixed_products(problem, curvatures, self.corner)
 
     def factor_at(self, parameters: Floats, scale: float, skip: int) -> float:
-        """With the weights multiplied by `scale` squared. Returns ½ log det."""
         structure = self.structure
         self.scales = scale * np.concatenate([parameters[self.problem.layout.all_roots], [1.0]])
         self.prior = Prior(structure, self.problem, parameters)
         structure.assemble(self.products, self.scales, self.prior, True, self.factor)
-        np.multiply(self.corner, scale * scale, out=structure.corner(self.factor))
+        np.multiply(self.corner, scale * scale, out=self.upper)
         if structure.n_border - skip == self.size:
             self.factor[structure.pattern.start[structure.n_effects :]] += _FAINT
-        return cholesky.factor(structure.pattern, self.factor, skip)
+        return cholesky.factor(structure.pattern, self.factor, skip) - self.prior.half_log_determinant
 
-    def restricted(self, parameters: Floats, scale: float = 1.0) -> tuple[Floats, Floats]:
-        """The coefficients' covariance, and the derivatives in the roots of REML's −½ log det of the outcome's."""
-        structure, size, skip = self.structure, self.size, self.structure.n_border - self.size
-        if not math.isfinite(self.factor_at(parameters, scale, skip)):
-            return np.full((size, size), np.nan), np.full(len(self.scales) - 1, np.nan)
-        self.inverse.fill(0.0)  # the outcome's column is skipped
+    def invert(self, skip: int) -> tuple[Floats, Floats]:
+        structure, layout, slopes = self.structure, self.problem.layout, np.zeros(self.problem.layout.size)
+        if skip:
+            self.inverse.fill(0.0)
         cholesky.invert(structure.pattern, self.factor, self.inverse, skip)
-        upper = structure.corner(self.inverse)[:size, :size]
-        covariance = upper + upper.T
-        covariance.ravel()[:: size + 1] /= 2
-        return covariance, structure.unmix(self.products, self.scales, self.inverse, True)[1][:-1] * (-scale / 2)
+        by_scale = structure.unmix(self.products, self.scales, self.inverse, True)[1]
+        slopes[layout.all_roots] = by_scale[:-1] * (-self.scales.item(-1) / 2)
+        self.prior.add_gradient(slopes, self.inverse, self._none, self._none)
+        upper = structure.corner(self.inverse)
+        border = upper + upper.T
+        border.ravel()[:: len(border) + 1] /= 2
+        return border, slopes[layout.n_fixed : layout.size - len(layout.shapes)]
+
+    def effect_squares(self) -> list[float]:
+        structure = self.structure
+        u = self.inverse[structure.pattern.stop[: structure.n_effects] - 1]
+        return [float(u[own] @ u[own]) for own in structure.effects_in_order]
+
+    def places(self) -> list[Ints]:
+        structure, every = self.structure, np.arange(self.structure.n_effects)
+        return [np.column_stack([every[structure.slots[k].effects] for k in own]) for own in structure.term_slots]
 
     def conditional(self, parameters: Floats) -> Conditional:
         structure, size, n_effects = self.structure, self.size + 1, self.structure.n_effects
@@ -109,64 +177,184 @@ class WorkingModel:
         return Conditional(found[-1, :n_effects], -found[:-1, :n_effects].T, covariances)
 
 
-class OneFactorModel:
-    """The same for one factor whose rows are in order, where H is block diagonal and nothing need be compiled."""
+class DenseModel(WorkingModel):
+    """For one factor and any small others, in plain numpy, so that nothing need be compiled.
 
-    def __init__(self, problem: Problem, bounds: Ints | None, curvatures: Floats, scores: Floats | None = None) -> None:
-        """`bounds` are where the groups' rows start and end; None for a problem without terms."""
-        self.problem, layout = problem, problem.layout
-        effects = [each for term in problem.terms for each in zip(term.predictors, term.columns, strict=True)]
-        size, n_effects, n_levels = layout.n_location, len(effects), max((t.n_levels for t in problem.terms), default=0)
-        self._products = np.zeros((n_levels, n_effects, n_effects + size + 1))
-        for row, (predictor, column) in enumerate(effects):
-            assert bounds is not None
-            weights = curvatures[predictor:] if column is None else curvatures[predictor:] * column
-            blocks = [(weights[other] if z is None else weights[other] * z)[None] for other, z in effects]
-            blocks += [problem.fixed[other] * weights[other] for other in problem.predictors]
-            if scores is not None:
-                blocks.append((scores[predictor] if column is None else scores[predictor] * column)[None])
-            sums = np.concatenate([np.add.reduceat(block, bounds[:-1], axis=1) for block in blocks])
-            self._products[problem.terms[0].levels[bounds[:-1]], row, : len(sums)] = sums.T
-        fixed_products(problem, curvatures, corner := np.zeros((size, size)))
-        self.corner = np.triu(corner) + np.triu(corner, 1).T + _FAINT * np.eye(size)
-        self._cells = [(first + row, first + at) for first, cells in enumerate(layout.cells) for row, at in cells]
-        self._every = np.arange(n_levels * n_effects).reshape(n_levels, n_effects)
-        self._upper = [0, 0, 1][: n_effects**2], [0, 1, 1][: n_effects**2]
-        self.pairs = tuple(self._every[:, ends].ravel() for ends in self._upper)
+    The largest factor's levels are independent, so each column of its root is eliminated from all of them at once. What
+    is left is a small square, of the other factors' effects and the border.
+    """
+
+    def __init__(self, problem: Problem, curvatures: Floats, scores: Floats | None = None) -> None:
+        super().__init__(problem, scores is not None)
+        (self._largest, others), layout = _split(problem.terms), problem.layout
+        self._counts = [term.n_levels for term in others]
+        self._n_others = n_others = sum(self._counts)
+        width = n_others + self.size + self.has_scores
+        self._square, self._factor = np.zeros((width, width)), np.empty((width, width), order="F")
+        self.corner, self.upper = self._square[n_others:, n_others:], self._factor[n_others:, n_others:]
+        fixed_products(problem, curvatures, self.corner)
+
+        self._products = np.zeros((0, width, 0))
+        """(effects, effects + width, levels) of the largest factor."""
+        if self._largest:
+            self._products = _products_by_level(problem, self._largest, others, curvatures, scores)
+        self._left, self._spares = np.empty_like(self._products), np.empty((3, *self._products.shape[1:]))
+        self._starts = [0]
+        for place, term in enumerate(others):
+            own, *rest = _products_by_level(problem, [term], others[place + 1 :], curvatures, scores)[0]
+            rows = np.arange(self._starts[-1], self._starts[-1] + term.n_levels)
+            self._square[rows, rows], self._square[rows, rows[-1] + 1 :] = own, np.transpose(rest)
+            self._starts.append(rows[-1] + 1)
+
+        self._in_root: list[int] = []
+        self._of_largest: list[int] = []
+        self._of_others: list[int] = []
+        """The places among the roots of each of those, and of the largest factor's in its one root."""
+        first, size = 0, len(self._products)
+        for term, own, cells in zip(problem.terms, layout.roots, layout.cells, strict=True):
+            places = range(own.start - layout.n_fixed, own.stop - layout.n_fixed)
+            if term.factor == self._largest[0].factor:
+                self._in_root += [(first + row) * size + first + column for row, column in cells]
+                self._of_largest += places
+                first += len(term.columns)
+            else:
+                self._of_others += places
+
+    def _root_at(self, roots: Floats) -> Floats:
+        root = np.zeros((len(self._products),) * 2)
+        root.put(self._in_root, roots.take(self._of_largest))
+        return root
+
+    def factor_at(self, parameters: Floats, scale: float, skip: int) -> float:
+        roots, size, n_others = parameters[self.problem.layout.all_roots] * scale, len(self._products), self._n_others
+        self._root, self._scale, square, logarithm = self._root_at(roots), scale, self._square, 0.0
+        left, (moved, solved, spare) = self._products, self._spares
+        for column in self._root.T:
+            np.dot(column, left.reshape(size, -1), out=moved.ravel())
+            pivots = column @ moved[:size] + 1.0
+            logarithm += np.add.reduce(np.log(np.abs(pivots)))
+            np.divide(moved, pivots, out=solved)
+            square = square - weighted_product(solved[size:], None, moved[size:])
+            for before, after, share in zip(left, self._left, moved, strict=False):
+                np.subtract(before, np.multiply(solved, share, out=spare), out=after)
+            left = self._left
+        self._reduced = square
+        """That and `_left` are the products in the inverse of the covariance that the largest factor and the rows have."""
+
+        factor, width = self._factor, len(square)
+        self._scales = scales = np.full(width, scale)
+        if n_others:
+            scales[:n_others] = roots.take(self._of_others).repeat(self._counts)
+        np.multiply(square, scales * scales[:, None], out=factor)
+        diagonal, is_restricted = factor.T.ravel()[:: width + 1], skip == self.has_scores
+        diagonal += self._prior if is_restricted else self._prior // 1
+        if skip:
+            factor[:, -1], diagonal[-1] = 0.0, 1.0
+        whole = factor.copy()
+        if dpotrf(factor, overwrite_a=True)[1]:
+            if not (is_restricted and math.isfinite(whole.sum())):
+                return math.nan
+            # Extra zeros can bend a working model upwards.
+            values, axes = Spectrum.of(whole)
+            factor[:] = np.linalg.qr((axes * np.sqrt(np.maximum(np.abs(values), _FAINT))).T, "r")
+        return logarithm / 2 + sum(map(math.log, map(abs, diagonal.tolist())))
+
+    @cached_property
+    def _prior(self) -> Floats:
+        return np.array([1.0] * self._n_others + [_FAINT] * (len(self._square) - self._n_others))
+
+    def invert(self, skip: int) -> tuple[Floats, Floats]:
+        size, n_others, left = len(self._products), self._n_others, self._left
+        undone = dtrtri(self._factor)[0][:, : len(self._factor) - skip]
+        self._inverse = inverse = undone @ undone.T
+        middle = inverse * self._scales * self._scales[:, None]
+        slopes = np.empty(len(self._of_largest) + len(self._of_others))
+        if size:
+            across = left[:, size:]
+            traces = left[:, :size].sum(axis=2) - (middle @ across).reshape(size, -1) @ across.reshape(size, -1).T
+            slopes.put(self._of_largest, (traces @ self._root).take(self._in_root))
+        if n_others:
+            rows = self._reduced[:n_others] * self._is_above
+            rows[:, :n_others] += rows[:, :n_others].T
+            traces = (rows.diagonal() - ((rows @ middle) * rows).sum(axis=1)) * self._scales[:n_others]
+            slopes.put(self._of_others, np.add.reduceat(traces, self._starts[:-1]))
+        return inverse[n_others:, n_others:], slopes * -self._scale
+
+    @cached_property
+    def _is_above(self) -> Floats:
+        """Halved on the diagonal, so that a triangle and its mirror add up to the whole."""
+        shape = self._n_others, len(self._square)
+        return 1 - np.tri(*shape) + np.eye(*shape) / 2
+
+    def effect_squares(self) -> list[float]:
+        size, last = len(self._products), self._inverse[-1]
+        largest = iter(np.square(self._root.T @ ((last * self._scales) @ self._left[:, size:])).sum(axis=1).tolist())
+        others = iter(np.add.reduceat(last * last, self._starts).tolist())
+        factor = self._largest[0].factor if size else ""
+        return [next(largest if t.factor == factor else others) for t in self.problem.terms for _ in t.columns]
+
+    # Only for one factor.
+
+    @cached_property
+    def pairs(self) -> tuple[Ints, ...]:  # type: ignore[override]
+        every = np.hstack(self.places())
+        return tuple(every[:, ends].ravel() for ends in np.triu_indices(every.shape[1]))
 
     def places(self) -> list[Ints]:
-        return [self._every] if len(self.problem.terms) == 1 else [self._every[:, :1], self._every[:, 1:]]
-
-    def _solved(self, parameters: Floats) -> tuple[Floats, Floats]:
-        """Λ, and each level's covariance ΛH⁻¹Λᵀ."""
-        size = self._products.shape[1]
-        root = np.zeros((size, size))
-        for cell, entry in zip(self._cells, parameters[self.problem.layout.all_roots].tolist(), strict=True):
-            root[cell] = entry
-        blocks = np.eye(size) + root.T @ self._products[:, :, :size] @ root
-        return root, root @ (1 / blocks if size == 1 else np.linalg.inv(blocks)) @ root.T
-
-    def restricted(self, parameters: Floats, scale: float = 1.0) -> tuple[Floats, Floats]:
-        if not self._cells:
-            return Spectrum.of(self.corner).positive_inverse(_FAINT), np.empty(0)
-        root, covariances = self._solved(parameters)
-        size, products = len(root), self._products[:, :, :-1]
-        moves = covariances @ products
-        borders, width = products[:, :, size:], len(self.corner)
-        information = self.corner - borders.reshape(-1, width).T @ moves[:, :, size:].reshape(-1, width)
-        covariance = Spectrum.of(information).positive_inverse(_FAINT)
-        left = products - products[:, :, :size] @ moves
-        by_effect = left[:, :, size:].transpose(1, 0, 2)
-        traces = (
-            left[:, :, :size].sum(axis=0) - (by_effect @ covariance).reshape(size, -1) @ by_effect.reshape(size, -1).T
-        )
-        slopes = -traces @ root
-        return covariance, np.array([slopes[cell] for cell in self._cells])
+        every = np.arange(self._products[:, 0].size).reshape(-1, len(self._products))
+        return np.hsplit(every, np.cumsum([len(term.columns) for term in self._largest[:-1]], dtype=int))
 
     def conditional(self, parameters: Floats) -> Conditional:
-        root, covariances = self._solved(parameters)
-        moves = (covariances @ self._products[:, :, len(root) :]).reshape(self._every.size, -1)
-        return Conditional(moves[:, -1], -moves[:, :-1], covariances[:, self._upper[0], self._upper[1]].ravel())
+        root, products = self._root_at(parameters[self.problem.layout.all_roots]), self._products.transpose(2, 0, 1)
+        size = len(root)
+        blocks = np.eye(size) + root.T @ products[:, :, :size] @ root
+        covariances = root @ (1 / blocks if size == 1 else np.linalg.inv(blocks)) @ root.T
+        moves = (covariances @ products[:, :, size:]).reshape(len(products) * size, -1)
+        return Conditional(moves[:, -1], -moves[:, :-1], covariances[(slice(None), *np.triu_indices(size))].ravel())
+
+
+def _products_by_level(
+    problem: Problem, terms: list[Term], others: list[Term], curvatures: Floats, scores: Floats | None
+) -> Floats:
+    """(effects, columns, levels) for one factor's terms. The columns are its effects, the others', and the border."""
+    levels, n_levels = terms[0].levels, terms[0].n_levels
+    bounds = starts_of_runs(levels)
+    starts = bounds[:-1] if len(bounds) <= n_levels + 1 else None
+    places = levels.astype(np.intp) if starts is None else levels[starts]
+    effects = [each for term in terms for each in zip(term.predictors, term.columns, strict=True)]
+    crossings = [other.levels * np.intp(n_levels) + levels for other in others]
+
+    def times(values: Floats | None, weights: Floats | None) -> Floats | None:
+        """None stands for ones."""
+        return weights if values is None else values if weights is None else values * weights
+
+    def summed(values: Floats | None, weights: Floats | None) -> Floats:
+        """By run if each level's rows are together."""
+        if values is not None and values.size > len(levels) and (starts is None or len(levels) > BLOCK):
+            return np.concatenate([summed(row, weights) for row in values])
+        if (values := times(values, weights)) is None:
+            return (np.bincount(places, None, n_levels) if starts is None else np.diff(bounds))[None]
+        if starts is None:
+            return np.bincount(places, values.ravel(), n_levels)[None]
+        return np.atleast_2d(np.add.reduceat(values, starts, axis=-1))
+
+    width = len(effects) + sum(other.n_levels for other in others) + problem.layout.n_location + (scores is not None)
+    found, seen = np.zeros((len(effects), width, n_levels)), slice(None)
+    if starts is not None and (len(places) < n_levels or (places[1:] < places[:-1]).any()):
+        seen = places
+    is_plain = not curvatures.strides[1] and curvatures.item(0) == 1
+    for own, (predictor, column) in zip(found, effects, strict=True):
+        weights = [times(column, None if is_plain else each) for each in curvatures[predictor:]]
+        border = [summed(problem.fixed[other], weights[other]) for other in problem.predictors]
+        border += [] if scores is None else [summed(column, scores[predictor])]
+        own[: len(effects), seen] = np.concatenate([summed(z, weights[other]) for other, z in effects])
+        first = len(effects)
+        for other, crossing in zip(others, crossings, strict=True):
+            values = times(other.columns[0], weights[other.predictors[0]])
+            sums = np.bincount(crossing, values, other.n_levels * n_levels)
+            own[first : (first := first + other.n_levels)] = sums.reshape(-1, n_levels)
+        own[first:, seen] = np.concatenate(border)
+    return found
 
 
 class LinearMixed(Likelihood):
@@ -179,47 +367,38 @@ class LinearMixed(Likelihood):
         self._weights = np.broadcast_to(1.0 if problem.weights is None else problem.weights, (1, len(problem.outcome)))
         self.n_rows = len(problem.outcome) if problem.weights is None else float(problem.weights.sum())
         scores = problem.outcome if problem.weights is None else problem.outcome * problem.weights
-        self.model = WorkingModel(problem, self._weights, scores[None])
+        self.model = working_model(problem, self._weights, scores[None])
         self.model.corner[:size, size], self.model.corner[size, size] = x @ scores, scores @ problem.outcome
-        self.structure, self.inverse = self.model.structure, self.model.inverse
-        self._corner, self._none = self.structure.corner(self.model.factor), np.zeros(self.structure.n_effects)
-        self._twice = np.triu(self.model.corner) + np.triu(self.model.corner, 1)
-
-    @property
-    def u(self) -> Floats:
-        return -self.inverse[self.structure.pattern.stop[: self.structure.n_effects] - 1]
 
     def curvatures(self) -> Floats:
-        return self._weights / self.natural[DISPERSION]
+        weights = 1.0 if self.problem.weights is None else self.problem.weights
+        return np.broadcast_to(weights / self.natural[DISPERSION], self._weights.shape)
 
     def _integrate(self, tolerance: float, second: bool) -> tuple[float, Floats, Floats | None]:
         """With the outcome's pivot set to 1, the inverse is H⁻¹ + wwᵀ for w = (−û, −β, 1), as the gradient needs."""
-        model, structure, corner, size = self.model, self.structure, self._corner, self.layout.n_fixed
+        model, upper, size = self.model, self.model.upper, self.layout.n_fixed
         variance, gradient = self.natural[DISPERSION], np.zeros(self.layout.size)
         half_log_determinant = model.factor_at(self.parameters, variance**-0.5, 0)
         if not math.isfinite(half_log_determinant):
             return math.nan, gradient, None
-        pivots = corner.diagonal().tolist()
+        pivots = upper.diagonal().tolist()
         self.squares = pivots[-1] ** 2
         """The penalised sum of squared residuals, in units of the variance."""
-        value = model.prior.half_log_determinant + self.integrated * HALF_LOG_TWO_PI - half_log_determinant
-        value += sum(map(math.log, pivots[self.integrated :])) - self.squares / 2
-        corner[size, size] = 1.0
+        upper[size, size] = 1.0
         if not self.implicit:
-            upper = np.triu(corner[:size, :size])
-            short = corner[:size, size] - upper @ self.parameters[:size]
-            value, gradient[:size] = value - float(short @ short) / 2, short @ upper
-            corner[:size, size] -= short
+            triangle = np.triu(upper[:size, :size])
+            short = upper[:size, size] - triangle @ self.parameters[:size]
+            self.squares, gradient[:size] = self.squares + float(short @ short), short @ triangle
+            upper[:size, size] -= short
         if not self.integrated:
-            corner[:size] *= _CERTAIN
-        cholesky.invert(structure.pattern, model.factor, self.inverse, 0)
-        inverse_corner = structure.corner(self.inverse)
-        self.parameters[: self.implicit] = -inverse_corner[: self.implicit, size]
-        by_scale = structure.unmix(model.products, model.scales, self.inverse, True)[1]
-        gradient[self.layout.all_roots] = by_scale[:-1] * (-0.5 * variance**-0.5)
-        gradient[-1] = (by_scale @ model.scales / 4 + np.vdot(self._twice, inverse_corner) / (2 * variance)) / variance
-        model.prior.add_gradient(gradient, self.inverse, self._none, self._none)
-        return value, gradient, None
+            upper[:size] *= _CERTAIN
+        inverse, gradient[size:-1] = model.invert(0)
+        self.parameters[: self.implicit] = -inverse[: self.implicit, size]
+        # Scaling all SDs together only scales the residuals, which gives the residual variance's derivative.
+        by_roots = float(gradient[self.layout.all_roots] @ self.parameters[self.layout.all_roots])
+        gradient[-1] = (self.integrated + self.squares - by_roots) / (2 * variance)
+        value = self.integrated * HALF_LOG_TWO_PI - half_log_determinant - self.squares / 2
+        return value + sum(map(math.log, pivots[self.integrated :])), gradient, None
 
     def fixed_covariance(self) -> Floats:
         return self.model.restricted(self.parameters, self.natural[DISPERSION] ** -0.5)[0]

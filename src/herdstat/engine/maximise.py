@@ -168,11 +168,13 @@ def snapped(x: Floats, inverse: Floats, vanishing: Bools) -> Floats:
 
 def _polished(likelihood: Likelihood, point: Point, inverse: Floats, vanishing: Bools) -> Point:
     """One more step, with what is as good as zero set to zero, and exact inner iterations."""
-    is_exact = (point.information is not None and point.error == ROUNDING) or isinstance(likelihood, LinearMixed)
+    step = inverse @ point.gradient
+    is_exact = point.error == ROUNDING if point.information is not None else (
+        isinstance(likelihood, LinearMixed) and step @ point.gradient < GAIN / 10
+    )
     is_last = is_exact and (likelihood.parameters[likelihood.implicit :] == point.x).all()
     if is_last and (snapped(point.x, inverse, vanishing) == point.x).all():
         return point
-    step = inverse @ point.gradient
     x = point.x + (step if step @ point.gradient < 1e-3 else 0.0)
     for candidate in (snapped(x, inverse, vanishing), point.x):
         polished = likelihood(candidate, 1e-9 if point.information is None else 1e-6, True)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Protocol
 
 import numpy as np
@@ -91,6 +92,9 @@ class Layout:
         self.cells = [lower_triangle(len(term.columns)) for term in problem.terms]
         self.roots = [self._add([("root", term, *cell) for cell in cells]) for term, cells in enumerate(self.cells)]
         """For each term, its lower-triangular root row by row."""
+        firsts = accumulate((len(term.columns) for term in problem.terms), initial=0)
+        self.effect_cells = [(at + row, at + column) for at, own in zip(firsts, self.cells, strict=False) for row, column in own]
+        """The same, in one root of all terms' effects."""
         self.all_roots = slice(self.n_fixed, len(self.names))
         self.correlations = {
             number: self._add([("correlation", number)]).start for number, t in enumerate(problem.terms) if t.precision
@@ -167,6 +171,11 @@ class Problem:
         return [predictor for predictor in self.fixed if predictor != DISPERSION]
 
     @cached_property
+    def columns(self) -> Floats:
+        """Those predictors' fixed columns, end to end."""
+        return np.concatenate([self.fixed[MEAN], self.fixed[ZERO]]) if ZERO in self.fixed else self.fixed[MEAN]
+
+    @cached_property
     def reach(self) -> Floats:
         """How far a unit of each parameter can move a predictor."""
         if self.family.linear and DISPERSION not in self.fixed:  # no step is too long for a parabola
@@ -236,6 +245,13 @@ class Problem:
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"structures": {}}
+
+
+def starts_of_runs(levels: Ints) -> Ints:
+    """With the end after them."""
+    changes = np.ones(len(levels) + 1, bool)
+    np.not_equal(levels[1:], levels[:-1], out=changes[1:-1])
+    return changes.nonzero()[0]
 
 
 def parents_of(levels: Ints, n_levels: int, coarser: Ints) -> Ints | None:

@@ -13,7 +13,7 @@ from herdstat.engine import integrals
 from herdstat.engine.integrals import MOST_NODES, MOST_ON_AXIS, SUMS, TILE, U, place_on_axis
 from herdstat.engine.likelihood import TIGHT, Likelihood, RowLikelihood, of_predictors
 from herdstat.engine.optimiser import ROUGH, ROUNDING, Point
-from herdstat.engine.problem import Problem
+from herdstat.engine.problem import Problem, starts_of_runs
 from herdstat.families.normal import gauss_hermite
 from herdstat.families.table import CHUNK, FIRST, VALUE, VARIABLE, second
 from herdstat.runtime.arrays import Floats, Ints
@@ -49,11 +49,6 @@ def _rules(sizes: tuple[int, ...], fall: float) -> Floats:
         factor, power = _REACH_OF_RULES[size] if len(sizes) > 1 else (math.inf, 0.0)
         rule[: 2 + 2 * size] = factor * math.exp(-fall * power), size, *nodes, *(np.log(weights) + nodes**2 / 2)
     return rules
-
-
-def starts_of_runs(levels: Ints) -> Ints:
-    """With the end after them."""
-    return np.concatenate([[0], (levels[1:] != levels[:-1]).nonzero()[0] + 1, [len(levels)]])
 
 
 class Quadrature(RowLikelihood):

@@ -17,13 +17,13 @@ from scipy.special import gammainc, gammaincinv
 
 from herdstat.engine.laplace import Laplace
 from herdstat.engine.likelihood import TIGHT, Likelihood
-from herdstat.engine.linear import Conditional, LinearMixed, OneFactorModel, WorkingModel, with_covariances
+from herdstat.engine.linear import Conditional, LinearMixed, WorkingModel, effects_model, with_covariances, working_model
 from herdstat.engine.maximise import Solution
 from herdstat.engine.optimiser import Spectrum
 from herdstat.engine.problem import Layout, Problem, entries_of, lower_triangle, triangle
-from herdstat.engine.quadrature import Quadrature, starts_of_runs
+from herdstat.engine.quadrature import Quadrature
 from herdstat.families.table import DISPERSION, FIRST, second
-from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.arrays import Floats, Ints, weighted_product
 
 _NUDGE, _STEP, _LONG_STEP = 1e-6, 1e-5, 1e-3
 _LEAST_INFORMATION = 0.25  # half a degree of freedom
@@ -59,17 +59,6 @@ class Adjustment:
     """−2 × the derivatives of REML's log determinant. For a variance, its degrees of freedom over its mean square."""
 
 
-def working_model(
-    likelihood: Likelihood, curvatures: Floats, scores: Floats | None = None
-) -> WorkingModel | OneFactorModel:
-    problem = likelihood.problem
-    if not problem.terms or (likelihood.method == "quadrature" and len(problem.quadrature_terms) == 1):
-        return OneFactorModel(
-            problem, starts_of_runs(problem.terms[0].levels) if problem.terms else None, curvatures, scores
-        )
-    return WorkingModel(problem, curvatures, scores)
-
-
 class _Directions:
     """Changes of the covariance matrices that keep them positive, each of about one group's mean square."""
 
@@ -79,7 +68,7 @@ class _Directions:
         for number, term in enumerate(self.problem.terms):
             weights = [(curvatures[2 * p], z) for p, z in zip(term.predictors, term.columns, strict=True)]
             noise = [
-                term.n_levels / max(np.add.reduce(w) if z is None else w @ z**2, 1e-4 * term.n_levels)
+                term.n_levels / max(np.add.reduce(w) if z is None else weighted_product(z[None], w, z[None]).item(), 1e-4 * term.n_levels)
                 for w, z in weights
             ]
             root = layout.root(self.parameters, number)
@@ -172,11 +161,11 @@ class _Sensitivity:
         layout, x, curvatures = solution.problem.layout, solution.parameters, likelihood.curvatures()
         size, is_linear = layout.n_location, isinstance(likelihood, LinearMixed)
 
-        def weighted(curvatures: Floats) -> WorkingModel | OneFactorModel:
+        def weighted(curvatures: Floats) -> WorkingModel:
             """What has run off to infinity gets a prior, or its huge variance would drown the differences."""
-            found = working_model(likelihood, curvatures)
+            found = working_model(solution.problem, curvatures)
             if len(solution.flat):
-                found.corner += solution.flat[:, :size].T @ solution.flat[:, :size]
+                found.corner[:size, :size] += solution.flat[:, :size].T @ solution.flat[:, :size]
             return found
 
         model = likelihood.model if isinstance(likelihood, LinearMixed) else weighted(curvatures)
@@ -226,12 +215,13 @@ class _Sensitivity:
         directions, added, units = self.directions, np.zeros_like(self.root), np.eye(len(self.slopes))
         layout = directions.problem.layout
         for number, (term, own) in enumerate(zip(directions.problem.terms, layout.roots, strict=True)):
-            if len(set(term.predictors)) == len(term.predictors):
+            places = range(own.start - layout.n_fixed, own.stop - layout.n_fixed)
+            is_sure = self.covariance.diagonal()[places].max() < _NEGLIGIBLE
+            if len(set(term.predictors)) == len(term.predictors) or is_sure:
                 continue
             undo = np.linalg.inv(directions.whitenings[number])
             # Where noise drowns the effects there is nothing to borrow, whatever their correlation.
             signal = Spectrum.of(undo @ directions.covariances[number] @ undo.T).values.max() ** 2
-            places = range(own.start - layout.n_fixed, own.stop - layout.n_fixed)
             once = {at: self._at(_LONG_STEP * units[at]) for at in places}
             for i, j in combinations_with_replacement(places, 2):
                 bend = self._at(_LONG_STEP * (units[i] + units[j])) - once[i] - once[j] + np.eye(len(added))
@@ -314,7 +304,7 @@ def predict_effects(solution: Solution, adjustment: Adjustment | None) -> Predic
     An estimate that is too small draws every group too far towards the others, and at zero makes them all alike.
     """
     problem, x = solution.problem, solution.parameters
-    model = working_model(*_at_modes(solution))
+    model = effects_model(problem, *_at_modes(solution))
     found = model.conditional(x)
     if adjustment:
         wider = model.conditional(_at_upper_limits(problem, x, adjustment))
@@ -323,14 +313,14 @@ def predict_effects(solution: Solution, adjustment: Adjustment | None) -> Predic
     return Prediction(found, model.pairs, model.places())
 
 
-def _at_modes(solution: Solution) -> tuple[Likelihood, Floats, Floats]:
+def _at_modes(solution: Solution) -> tuple[Floats, Floats]:
     """The rows' curvatures and scores, as `WorkingModel` takes them, for the parabolas that touch at the modes."""
     problem, x, count = solution.problem, solution.parameters, len(solution.problem.predictors)
     if problem.family.linear and DISPERSION not in problem.fixed:
-        linear = LinearMixed(problem, False)
-        linear.place(x[linear.implicit :])
-        curvatures = linear.curvatures()
-        return linear, curvatures, curvatures * (problem.outcome - x[: linear.implicit] @ problem.fixed[0])
+        ((place, variance),) = problem.layout.shapes.items()
+        weights = np.ones(len(problem.outcome)) if problem.weights is None else problem.weights
+        curvatures = weights[None] / variance.natural(x.item(place))[0]
+        return curvatures, curvatures * (problem.outcome - x[: problem.layout.n_fixed] @ problem.columns)
     is_grouped = solution.integration == "quadrature" and len(problem.quadrature_terms) == 1
     likelihood = Quadrature(problem) if is_grouped else Laplace(problem)
     moves = likelihood.own_effects(x)
@@ -342,7 +332,7 @@ def _at_modes(solution: Solution) -> tuple[Likelihood, Floats, Floats]:
         curvatures[::2], curvatures[1:2] = np.maximum(curvatures[::2], 0.0), 0.0
     for predictor, score in enumerate(scores):
         score += (curvatures[predictor : predictor + count] * moves).sum(axis=0)
-    return likelihood, curvatures, scores
+    return curvatures, scores
 
 
 def mean_squares(estimate: float, unbounded: float, variance: float, trace: float) -> tuple[float, float, float]:

@@ -188,10 +188,10 @@ class Structure:
         _mix(mixes, self.places, scales, products, inverse, True, by_product, by_scale)
         return by_product, by_scale
 
-    def places_by_term(self) -> list[Ints]:
-        """For each term, (levels, effects): positions in u."""
-        every = np.arange(self.n_effects)
-        return [np.column_stack([every[self.slots[k].effects] for k in own]) for own in self.term_slots]
+    @cached_property
+    def effects_in_order(self) -> list[slice]:
+        """Of each effect of each term."""
+        return [self.slots[k].effects for own in self.term_slots for k in own]
 
 
 def _table(steps: object) -> Ints:

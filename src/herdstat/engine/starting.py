@@ -10,8 +10,7 @@ from herdstat.engine.likelihood import Likelihood, Regression
 from herdstat.engine.linear import LinearMixed
 from herdstat.engine.maximise import ascend
 from herdstat.engine.optimiser import ROUGH, Point, Spectrum
-from herdstat.engine.problem import Problem
-from herdstat.engine.quadrature import starts_of_runs
+from herdstat.engine.problem import Problem, starts_of_runs
 from herdstat.families.table import DISPERSION, MEAN
 from herdstat.runtime.arrays import Floats
 
@@ -115,25 +114,32 @@ def _by_joint_mode(likelihood: Laplace | LinearMixed, guess: Floats) -> tuple[Po
             likelihood.forget()
         likelihood.ridge, likelihood.parameters[:] = 0.0, guess
     point = likelihood(guess[implicit:], _LOOSE)
-    learnt = _learnt(likelihood)
+    learnt = _learnt(likelihood, point)
     for _ in range(_RESCALINGS):
         if (rescaled := _rescaled(likelihood, point, learnt)) is None:
             break
-        point, learnt = rescaled, _learnt(likelihood)
+        point, learnt = rescaled, _learnt(likelihood, rescaled)
     inverse = np.diag([0.0] * size + [1 / value for value in _variance_information(likelihood, point, learnt)])
     if implicit < size:
         inverse[:size, :size] = Spectrum.of(information).positive_inverse()
     return point, inverse[implicit:, implicit:]
 
 
-def _learnt(likelihood: Laplace | LinearMixed) -> list[tuple[float, float, float]]:
-    """By slot: the sum of the shares of their prior variance that the data take from its effects, of their squares, and
-    |u|².
+def _learnt(likelihood: Laplace | LinearMixed, point: Point) -> list[tuple[float, float, float]]:
+    """For each effect of each term, the sum of the shares of their prior variance that the data take from its levels,
+    the sum of their squares, and |u|².
     """
-    u, left = likelihood.u, likelihood.inverse[likelihood.structure.diagonal]
-    shares = np.maximum(1.0 - left + (u * u if isinstance(likelihood, LinearMixed) else 0.0), 0.0)
-    pieces = ((shares[slot.effects], u[slot.effects]) for slot in likelihood.structure.slots)
-    return [(float(np.add.reduce(share)), float(share @ share), float(own @ own)) for share, own in pieces]
+    if isinstance(likelihood, Laplace):
+        shares = np.maximum(1.0 - likelihood.inverse[likelihood.structure.diagonal], 0.0)
+        pieces = ((shares[own], likelihood.u[own]) for own in likelihood.structure.effects_in_order)
+        return [(float(np.add.reduce(share)), float(share @ share), float(u @ u)) for share, u in pieces]
+    # Stretching a column of a root gains |u|² and loses the shares, which are taken to be even.
+    layout, levels = likelihood.layout, [term.n_levels for term in likelihood.problem.terms for _ in term.columns]
+    squares = likelihood.model.effect_squares() if math.isfinite(point.value) else [0.0] * len(levels)
+    totals, gains = squares.copy(), (point.x * point.gradient)[layout.n_fixed - likelihood.implicit :].tolist()
+    for (_, column), gain in zip(layout.effect_cells, gains, strict=False):
+        totals[column] -= gain
+    return [(max(total, 0.0), total**2 / count, own) for total, count, own in zip(totals, levels, squares, strict=True)]
 
 
 def _rescaled(
@@ -151,10 +157,10 @@ def _rescaled(
         x[-1], gain = x[-1] + shrink, gain + 4 * left * shrink**2 + 20 * gain
     if gain < _WORTH_RESCALING:
         return None
-    x[first : first + len(likelihood.structure.cells)] *= [factors[c] for _, c in likelihood.structure.cells]
+    x[first : first + len(cells := likelihood.layout.effect_cells)] *= [factors[c] for _, c in cells]
     if isinstance(likelihood, Laplace):
-        for slot, factor in zip(likelihood.structure.slots, factors, strict=True):
-            likelihood.u[slot.effects] /= factor
+        for own, factor in zip(likelihood.structure.effects_in_order, factors, strict=True):
+            likelihood.u[own] /= factor
     moved = likelihood(x, _LOOSE)
     return moved if moved.value > point.value else None
 
@@ -163,11 +169,11 @@ def _variance_information(
     likelihood: Laplace | LinearMixed, point: Point, learnt: list[tuple[float, float, float]]
 ) -> list[float]:
     """A diagonal for all but the predictors' coefficients, as if the design were balanced and Gaussian."""
-    problem, layout, cells = likelihood.problem, likelihood.layout, likelihood.structure.cells
+    problem, layout, cells = likelihood.problem, likelihood.layout, likelihood.layout.effect_cells
     entries = point.x[layout.n_fixed - likelihood.implicit :].tolist()
     sds = {k: entry for (k, c), entry in zip(cells, entries, strict=False) if k == c}
     roots = [1.0 + (1 + (k == c)) * math.sqrt(learnt[k][1] * learnt[c][1]) / max(sds[k] ** 2, 1e-4) for k, c in cells]
-    correlations = [1.0 + learnt[likelihood.structure.term_slots[term][0]][1] / 4 for term in layout.correlations]
+    correlations = [1.0 + learnt[cells[layout.roots[term].start - layout.n_fixed][0]][1] / 4 for term in layout.correlations]
     n_rows = len(problem.outcome) if problem.weights is None else float(problem.weights.sum())
     by_log = 1.0 + 0.5 * max(0.0, n_rows - sum(each[0] for each in learnt))
     by_sinh = 1.0 + 0.8 * np.count_nonzero(problem.outcome) * n_rows / len(problem.outcome)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
 
-from herdstat.runtime.arrays import Floats
+from herdstat.runtime.arrays import BLOCK, Floats, weighted_product
 
-_BLOCK = 16_384
+
 _COLLINEAR = 1e-11  # the share of a column's variance that the earlier ones leave
 
 
@@ -28,20 +29,21 @@ def orthonormal(original: Floats) -> Basis:
     has_intercept = size > 0 and original[0, 0] == 1.0 and bool((original[0] == 1.0).all())
     if size == has_intercept:
         return Basis(original, np.eye(size), np.empty((0, size)), np.ones(size))
-    means = original.sum(axis=1) / n_rows if has_intercept else np.zeros(size)
+    means = np.add.reduce(original, axis=1) / n_rows if has_intercept else np.zeros(size)
     means[0] = 0.0
     centred = original - means[:, None]
-    gram = centred @ centred.T / n_rows
+    gram = weighted_product(centred, None, centred) / n_rows
     spreads = np.sqrt(gram.diagonal())
     # What centring leaves of a constant column is rounding error.
     varies = spreads > 1e-13 * np.abs(means)
-    spreads = np.where(varies, spreads, np.where(means == 0, 1.0, np.abs(means)))
+    if not varies.all():
+        spreads = np.where(varies, spreads, np.where(means == 0, 1.0, np.abs(means)))
     scales = varies / spreads
     mixing, aliases = _whitening(gram * scales * scales[:, None])
     mixing, aliases = mixing / spreads[:, None], aliases / spreads
     columns = centred[: mixing.shape[1]]
-    for begin in range(0, n_rows, _BLOCK):  # in place, as a second copy of a large design is slow to come by
-        columns[:, begin : begin + _BLOCK] = mixing.T @ centred[:, begin : begin + _BLOCK]
+    for begin in range(0, n_rows, BLOCK):
+        columns[:, begin : begin + BLOCK] = mixing.T @ centred[:, begin : begin + BLOCK]
     mixing[0] -= means @ mixing
     aliases[:, 0] -= aliases @ means
     return Basis(columns, mixing, aliases, spreads)
@@ -49,12 +51,9 @@ def orthonormal(original: Floats) -> Basis:
 
 def _whitening(correlation: Floats) -> tuple[Floats, Floats]:
     size = len(correlation)
-    try:
-        root = np.linalg.cholesky(correlation)
-        if root.diagonal().min() ** 2 > _COLLINEAR:
-            return np.linalg.inv(root.T), np.empty((0, size))
-    except np.linalg.LinAlgError:
-        pass
+    upper, failed = dpotrf(correlation)
+    if not failed and min(upper.diagonal().tolist()) ** 2 > _COLLINEAR:
+        return dtrtri(upper)[0], np.empty((0, size))
     kept, aliases = np.empty((size, 0)), []
     for column, unit in enumerate(np.eye(size)):
         rest = unit - kept @ (kept.T @ correlation[column])

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from herdstat.engine.problem import Autoregression, Problem, Term, entries_of, triangle
+from herdstat.engine.problem import Autoregression, Problem, Term
 from herdstat.engine.small_sample import variance_coordinates
 from herdstat.errors import FitError
 from herdstat.families.family import Piece
@@ -166,15 +166,18 @@ def _component(sample: Sample, piece: Piece, blocks: Blocks, whole_bases: dict[i
     origin, scale = np.zeros(blocks.size), 1.0
     fitted: Floats | float = 0.0
     if family.linear:
-        columns, offset = bases[MEAN].columns, offsets.pop(MEAN, 0.0)
-        coefficients = columns @ (outcome - offset) / len(outcome)
-        fitted, origin = coefficients @ columns + offset, maps[MEAN] @ coefficients
+        columns, offset = bases[MEAN].columns, offsets.pop(MEAN, None)
+        coefficients = columns @ (outcome if offset is None else outcome - offset) / len(outcome)
+        fitted, origin = coefficients @ columns, maps[MEAN] @ coefficients
+        if offset is not None:
+            fitted += offset
         outcome = outcome - fitted
         scale = math.sqrt(outcome @ outcome / len(outcome))
-        if not scale > 1e-12 * np.abs(piece.outcome).max():
+        if not scale > 1e-12 * max(piece.outcome.max(), -piece.outcome.min()):
             name = sample.specification.outcome_name
             raise FitError(f"The fixed terms give '{name}' exactly, so no variation is left to model. Use fewer terms.")
-        outcome, maps[MEAN] = outcome / scale, maps[MEAN] * scale
+        outcome /= scale
+        maps[MEAN] *= scale
     if DISPERSION in sources and family.dispersion:
         maps[DISPERSION] = maps[DISPERSION] * family.dispersion.power
         offsets[DISPERSION] = offsets.get(DISPERSION, np.zeros(len(outcome))) / family.dispersion.power - 2 * math.log(
@@ -193,10 +196,10 @@ def _component(sample: Sample, piece: Piece, blocks: Blocks, whole_bases: dict[i
     for number, block in layout.fixed.items():
         mapping[:, block] = maps[number]
     for term, (number, transform) in enumerate(zip(numbers, transforms, strict=True)):
-        units = (triangle(unit, mirrored=True) for unit in np.eye(len(layout.cells[term])))
-        mapping[blocks.covariances[number], layout.roots[term]] = np.transpose(
-            [entries_of(transform @ unit @ transform.T) for unit in units]
-        )
+        by, cells = transform.tolist(), layout.cells[term]
+        mapping[blocks.covariances[number], layout.roots[term]] = [
+            [by[i][a] * by[j][b] + (a != b) * by[i][b] * by[j][a] for a, b in cells] for i, j in cells
+        ]
         if term in layout.correlations:
             mapping[blocks.correlations[number], layout.correlations[term]] = 1.0
             origin[blocks.correlations[number]] = -math.log(found[term][2])
@@ -252,8 +255,8 @@ def _term(sample: Sample, number: int, piece: Piece, rows: Ints | slice) -> tupl
     columns: list[Floats | None] = [None] * len(predictors)
     transform = np.eye(len(predictors))
     for predictor in set(predictors):
-        own = [place for place, each in enumerate(predictors) if each == predictor]
-        if [block.names[place] for place in own] == [INTERCEPT]:
+        own = slice(first := predictors.index(predictor), first + predictors.count(predictor))
+        if block.names[own] == (INTERCEPT,):
             continue
         basis = orthonormal(block.values[own])
         if len(basis.aliases):
@@ -261,7 +264,7 @@ def _term(sample: Sample, number: int, piece: Piece, rows: Ints | slice) -> tupl
                 f"The terms that vary by '{name}' are constant or collinear, so their effects cannot be told apart. "
                 "Take one of them out of the formula."
             )
-        transform[np.ix_(own, own)] = basis.transform
-        for place, column in zip(own, basis.columns, strict=True):
+        transform[own, own] = basis.transform
+        for place, column in enumerate(basis.columns, first):
             columns[place] = None if block.names[place] == INTERCEPT else column[rows]
     return Term(name, levels[rows], n_levels, predictors, tuple(columns)), transform, 1.0

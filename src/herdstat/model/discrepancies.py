@@ -10,8 +10,8 @@ from scipy.special import expit
 
 from herdstat.data import Factor
 from herdstat.engine.laplace import Laplace
-from herdstat.engine.problem import Autoregression, Problem, Term, entries_of
-from herdstat.engine.quadrature import Quadrature, starts_of_runs
+from herdstat.engine.problem import Autoregression, Problem, Term, entries_of, starts_of_runs
+from herdstat.engine.quadrature import Quadrature
 from herdstat.families.table import DISPERSION, MEAN
 from herdstat.formula.expression import written
 from herdstat.formula.grouping import Grouping

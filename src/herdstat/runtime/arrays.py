@@ -1,4 +1,4 @@
-"""The array types that pass between modules, and two small tools for them."""
+"""The array types that pass between modules, and a few small tools for them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +9,21 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
+
+BLOCK = 16_384
+"""Rows that stay in the processor's cache, where a copy of all would be slow to come by."""
+_FEW_COLUMNS = 8
+
+
+def weighted_product(left: Floats, weights: Floats | None, right: Floats) -> Floats:
+    """left · diag(weights) · rightᵀ. For a few long columns, BLAS is quicker at one of them at a time."""
+    if left.shape[1] <= BLOCK:
+        scaled = left if weights is None else left * weights
+        is_narrow = left.shape[1] > BLOCK / 8 and len(left) <= _FEW_COLUMNS
+        return (right @ scaled[:, :, None])[:, :, 0] if is_narrow else scaled @ right.T
+    blocks = (slice(begin, begin + BLOCK) for begin in range(0, left.shape[1], BLOCK))
+    parts = [weighted_product(left[:, at], None if weights is None else weights[at], right[:, at]) for at in blocks]
+    return np.add.reduce(parts)
 
 
 def evenly_spaced(count: int, most: int) -> Ints:
