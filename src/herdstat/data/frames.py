@@ -33,7 +33,7 @@ _SAS_DAYS = re.compile(
 )
 
 
-def from_pandas(frame: pd.DataFrame, wanted: Sequence[str], source: str = IN_MEMORY) -> RawTable:
+def from_pandas(frame: pd.DataFrame, wanted: Sequence[str], source: str, is_file: bool = True) -> RawTable:
     if frame.columns.nlevels > 1:
         raise DataError(f"The header of {source} is spread over several rows. Give each column one name.")
     labels = frame.columns.tolist()
@@ -48,12 +48,12 @@ def from_pandas(frame: pd.DataFrame, wanted: Sequence[str], source: str = IN_MEM
     def by_label(position: int) -> str:
         return f"row {frame.index[position]}"
 
-    place: Callable[[int], str] = by_label if source == IN_MEMORY else lambda position: f"row {position + 1}"
-    index = frame.index if source == IN_MEMORY else None
+    place: Callable[[int], str] = (lambda position: f"row {position + 1}") if is_file else by_label
+    index = None if is_file else frame.index
     return RawTable(source, [*map(as_text, labels), *in_index], len(frame), cells, place, index=index, has_types=True)
 
 
-def from_polars(frame: Any) -> RawTable:
+def from_polars(frame: Any, source: str) -> RawTable:
     if hasattr(frame, "collect"):
         frame = frame.collect()
 
@@ -66,7 +66,7 @@ def from_polars(frame: Any) -> RawTable:
             return series.to_pandas(use_pyarrow_extension_array=True).array  # floats would round long tag numbers
         return _cells(series.to_pandas().array)
 
-    return RawTable(IN_MEMORY, frame.columns, len(frame), cells, lambda position: f"row {position}", has_types=True)
+    return RawTable(source, frame.columns, len(frame), cells, lambda position: f"row {position}", has_types=True)
 
 
 def _cells(array: Any) -> Any:

@@ -5,7 +5,6 @@ import io
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TypeAlias, Union
 
@@ -48,7 +47,7 @@ def read_table(
         path = None if str(data) == "-" else as_path(data)
         raw = _from_file(path, list(map(as_text, columns)), list(map(as_text, optional)), sheet)
     else:
-        raw = replace(_from_frame(data, [*columns, *optional], called), source=called)
+        raw = _from_frame(data, [*columns, *optional], called)
     if not raw.length:
         raise DataError(f"The table in {raw.source} is empty: it has no rows of data.")
     return Table(raw, path, columns, optional)
@@ -56,9 +55,9 @@ def read_table(
 
 def _from_frame(data: object, wanted: Sequence[str], called: str) -> RawTable:
     if isinstance(data, pd.DataFrame):
-        return from_pandas(data, wanted)
+        return from_pandas(data, wanted, called, is_file=False)
     if type(data).__module__.startswith("polars.") and hasattr(data, "lazy"):
-        return from_polars(data)
+        return from_polars(data, called)
     hint = " Wrap it in pd.DataFrame(...)." if isinstance(data, Mapping | list) else ""
     raise DataError(
         f"{called.capitalize()} must be a pandas or polars frame, or a file's path, not {type(data).__name__}.{hint}"

@@ -66,7 +66,7 @@ class Likelihood:
         chains = self.place(free)
         value, gradient, hessian = self._integrate(tolerance, second)
         if math.isfinite(value):
-            value += self._free_terms.add(x, self._shape(), gradient, hessian)
+            value += self._free_terms.add(x, self._shape, gradient, hessian)
         for place, (_, slope, bend) in chains.items():
             if hessian is not None:
                 hessian[place] *= slope
@@ -79,7 +79,7 @@ class Likelihood:
                 gradient[place] -= math.copysign(3 * _WALL * excess**2 / most, x[place])
                 if hessian is not None:
                     hessian[place, place] -= 6 * _WALL * excess / most**2
-        if not math.isfinite(value + gradient @ gradient + (0.0 if hessian is None else hessian.sum())):
+        if not math.isfinite(value + gradient @ gradient + (0.0 if hessian is None else np.vdot(hessian, hessian))):
             self._recover()
             return Point(free, -math.inf, np.zeros(len(free)))
         return Point(free, value, gradient[self.implicit :], None if hessian is None else -hessian, self.error)
@@ -160,7 +160,7 @@ class _FreeTerms:
             return values * self._total
         return float(np.add.reduce(values) if self._weights is None else values @ self._weights)
 
-    def add(self, x: Floats, shape: Shape, gradient: Floats, hessian: Floats | None) -> float:
+    def add(self, x: Floats, shape_of: Callable[[], Shape], gradient: Floats, hessian: Floats | None) -> float:
         """Returns their sum, and adds their derivatives."""
         problem, layout, value = self._problem, self._problem.layout, self._constant
         hessian = np.zeros((len(x), len(x))) if hessian is None else hessian
@@ -185,6 +185,7 @@ class _FreeTerms:
                 hessian[place, place] -= right / chance**2 + wrong / (1 - chance) ** 2
         if not problem.family.parameters:
             return value
+        shape = shape_of()
         found = problem.family.free_terms(self._outcome, Shape(shape.dispersion, shape.extra, self._trials))
         if found is None:
             return value

@@ -70,14 +70,10 @@ class Solution:
     """The one that found it, whose modes are good starts. It is large, so it is dropped when the fit is finished."""
 
     @property
-    def boundless(self) -> Bools:
-        """The entries of the roots that ran to their wall."""
-        found, largest = np.zeros(len(self.parameters), bool), self.problem.largest_roots
-        found[self.problem.layout.n_fixed :][: len(largest)] = [
-            abs(entry) > 0.98 * most
-            for entry, most in zip(self.parameters[self.problem.layout.all_roots].tolist(), largest, strict=False)
-        ]
-        return found
+    def boundless(self) -> list[int]:
+        """The places of the roots' entries that ran to their wall."""
+        walls = enumerate(self.problem.largest_roots, self.problem.layout.n_fixed)
+        return [place for place, most in walls if abs(self.parameters.item(place)) > 0.98 * most]
 
     @property
     def usable_inverse(self) -> Floats:
@@ -202,10 +198,8 @@ def _solution(
     problem, implicit, size = likelihood.problem, likelihood.implicit, likelihood.layout.size
     values, axes = information
     # Where groups differ enormously, coefficients and their errors are large with them.
-    squares = (
-        _FLAT_ERROR
-        * max(1.0, *np.abs(point.x[problem.layout.n_fixed - implicit :][: len(problem.largest_roots)] / 5), 1.0)
-    ) ** 2
+    roots = point.x[problem.layout.n_fixed - implicit :][: len(problem.largest_roots)].tolist()
+    squares = (_FLAT_ERROR * max([5.0, *map(abs, roots)]) / 5) ** 2
     flat = values * squares < (axes**2).T @ problem.reach[implicit:] ** 2
     for index in (flat & (values * squares > 1)).nonzero()[0]:
         flat[index] = values[index] * squares < _largest_movement(problem, axes[:, index], implicit) ** 2

@@ -122,6 +122,8 @@ class _Directions:
         """With each matrix made positive, and the others moved as they then would."""
         layout, first = self.problem.layout, self.problem.layout.n_fixed
         found, held = entries.copy(), np.zeros(len(entries), bool)
+        if all(len(whitening) == 1 for whitening in self.whitenings) and min(entries.tolist(), default=0) >= 0:
+            return found
         for _ in layout.roots:
             before = held.copy()
             for own, whitening in zip(layout.roots, self.whitenings, strict=True):
@@ -180,7 +182,7 @@ class _Sensitivity:
             moved, by_root = restricted(step)
             changes.append((moved - base) / _STEP)
             bends.append((directions.slopes(step, by_root) - self.slopes) / _STEP)
-        information = np.reshape(bends, (len(bends),) * 2)
+        information = np.array(bends).reshape(len(bends), len(bends))
         self.covariance = Spectrum.of((information + information.T) / 2).positive_inverse(_LEAST_INFORMATION)
         """Of the lengths along the directions, if the others were known."""
 
@@ -197,9 +199,10 @@ class _Sensitivity:
 
         variances, axes = Spectrum.of(base)
         sds = np.sqrt(np.maximum(variances, 1e-300))
-        self.changes = (axes / sds).T @ np.reshape(changes, (-1, size, size)) @ (axes / sds)
-        self._at = lambda lengths: (axes / sds).T @ restricted(directions.moved(lengths))[0] @ (axes / sds)
-        ratios, turn = Spectrum.of((axes / sds).T @ solution.covariance[:size, :size] @ (axes / sds))
+        whiten = axes / sds
+        self.changes = whiten.T @ np.array(changes).reshape(len(changes), size, size) @ whiten
+        self._at = lambda lengths: whiten.T @ restricted(directions.moved(lengths))[0] @ whiten
+        ratios, turn = Spectrum.of(whiten.T @ solution.covariance[:size, :size] @ whiten)
         self.root = (axes * sds) @ (turn * np.sqrt(np.abs(ratios))) @ turn.T
 
     def along(self, steps: Floats) -> Floats:
@@ -212,14 +215,14 @@ class _Sensitivity:
 
         A herd's slope seems to tell its level when the two correlate, and with few herds they often do so by chance.
         """
-        directions, added, units = self.directions, np.zeros_like(self.root), np.eye(len(self.slopes))
+        directions, added = self.directions, np.zeros(self.root.shape)
         layout = directions.problem.layout
         for number, (term, own) in enumerate(zip(directions.problem.terms, layout.roots, strict=True)):
             places = range(own.start - layout.n_fixed, own.stop - layout.n_fixed)
-            is_sure = self.covariance.diagonal()[places].max() < _NEGLIGIBLE
-            if len(set(term.predictors)) == len(term.predictors) or is_sure:
+            has_slopes = len(set(term.predictors)) < len(term.predictors)
+            if not has_slopes or self.covariance.diagonal()[places].max() < _NEGLIGIBLE:
                 continue
-            undo = np.linalg.inv(directions.whitenings[number])
+            undo, units = np.linalg.inv(directions.whitenings[number]), np.eye(len(self.slopes))
             # Where noise drowns the effects there is nothing to borrow, whatever their correlation.
             signal = Spectrum.of(undo @ directions.covariances[number] @ undo.T).values.max() ** 2
             once = {at: self._at(_LONG_STEP * units[at]) for at in places}
@@ -262,13 +265,13 @@ def adjust(solution: Solution) -> Adjustment | None:
     unbounded, of_entries = values[roots] + to_entries @ step[:n], to_entries @ covariance[:n, :n] @ to_entries.T
     step[:n] = from_entries @ (directions.bounded(unbounded, of_entries) - values[roots])
     growths, turn = Spectrum.of(sensitivity.along(0 * step if reml else step) + sensitivity.from_borrowing())
-    added = (sensitivity.root @ turn * np.clip(growths, 0.0, _MOST_GROWTH)) @ (sensitivity.root @ turn).T
-    components = [sensitivity.components(shared, sensitivity.root)]
+    added = (sensitivity.root @ turn * growths.clip(0.0, _MOST_GROWTH)) @ (sensitivity.root @ turn).T
+    components = [sensitivity.components(shared, sensitivity.root)] if as_lmertest or sensitivity.others else []
     if not as_lmertest:
         # An estimate that cannot fall below zero varies less as it nears zero. Without this, tests in six to ten
         # herds reject 1 to 3% of the time. The line is fitted to simulations, and changes nothing far from zero.
         shares, turn = Spectrum.of(sensitivity.along(from_entries @ unbounded))
-        root = sensitivity.root @ (turn * np.clip(0.7 + shares / 2, 0.5, 1.0) ** 0.5) @ turn.T
+        root = sensitivity.root @ (turn * (0.7 + shares / 2).clip(0.5, 1.0) ** 0.5) @ turn.T
         components.append(sensitivity.components(sensitivity.covariance, root))
     found = np.concatenate(components)
     return Adjustment(
@@ -279,9 +282,11 @@ def adjust(solution: Solution) -> Adjustment | None:
 def _passed_on(observed: Floats, sensitivity: _Sensitivity, reml: bool) -> Floats:
     """The covariance of the other parameters by REML, and what that passes on to the variances."""
     n = len(sensitivity.slopes)
+    if n == len(observed):
+        return np.zeros((n, n))
     precision = Spectrum.of(observed[n:, n:]).positive_inverse(1e-300)
     along = np.concatenate([observed[:n, n:] @ precision, np.eye(len(precision))])
-    if not reml and len(precision):
+    if not reml:
         lost = sensitivity.along(along.T)
         left = precision - np.einsum("kij,lji->kl", lost, lost) / 2
         precision = left if Spectrum.of(left - precision / 4).values[0] > 0 else precision / 4

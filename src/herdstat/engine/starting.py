@@ -16,7 +16,7 @@ from herdstat.runtime.arrays import Floats
 
 _RIDGE = 0.25
 _LOOSE = 0.05
-_MANY_COLUMNS = 15
+_MANY_COLUMNS, _FEW_ROWS = 15, 1000
 _RESCALINGS = 3
 _WORTH_RESCALING = 2.0  # roughly the log-likelihood to be gained
 _SAMPLED_ROWS, _SAMPLED_GROUPS = 4000, 100
@@ -40,7 +40,8 @@ def first_guess(problem: Problem, levels: dict[int, float] | None = None) -> Flo
         weights = problem.thresholds[0]
         guess[layout.fixed[MEAN]] = np.linalg.pinv(weights) @ np.linspace(-1.5, 1.5, len(weights) + 2)[1:-1]
     guess[layout.all_roots] = 0.6 * layout.may_vanish[layout.all_roots]
-    guess[list(layout.correlations.values())] = -1.0
+    for place in layout.correlations.values():
+        guess[place] = -1.0
     for place, parameter in layout.shapes.items():
         guess[place] = parameter.free(levels[parameter.variable])
     return guess
@@ -50,7 +51,8 @@ def start(likelihood: Likelihood, guess: Floats, near: bool = False) -> tuple[Po
     """A point from which to climb. `near` says that `guess` is the estimate from data like these."""
     likelihood.forget()
     problem = likelihood.problem
-    if problem.terms and not near and (likelihood.method == "quadrature" or problem.thresholds):
+    is_costly = likelihood.method == "quadrature" and len(problem.outcome) > _FEW_ROWS
+    if problem.terms and not near and (is_costly or problem.thresholds):
         guess = _without_effects(problem, guess)
     if isinstance(likelihood, Laplace | LinearMixed) and likelihood.method != "propagation":
         return _by_joint_mode(likelihood, guess.copy())

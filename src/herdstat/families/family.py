@@ -11,6 +11,7 @@ from herdstat.families.table import DISPERSION, MEAN
 from herdstat.runtime.arrays import Bools, Floats, Ints
 
 LARGEST_COUNT = 1e12
+_NO_THRESHOLDS = np.empty(0)
 
 Values = Floats | float
 """One for each row, or one for all."""
@@ -67,7 +68,7 @@ class Shape:
     dispersion: Values = 0.0
     extra: float = 0.0
     trials: Values = 1.0
-    thresholds: Floats = field(default_factory=lambda: np.empty(0))
+    thresholds: Floats = field(default_factory=lambda: _NO_THRESHOLDS)
 
     def take(self, rows: Ints | Bools | slice) -> "Shape":
         dispersion, trials = (each[rows] if np.ndim(each) else each for each in (self.dispersion, self.trials))  # type: ignore[index]

@@ -166,8 +166,9 @@ class Estimates:
             return np.full(len(jacobian), np.inf)
         few, slopes = self.few_groups, jacobian[:, : self.blocks.n_coefficients]
         changes = _quadratic(few.components, slopes) / (_quadratic(self._wald_of_coefficients, slopes) + 1e-300)
-        found = np.maximum(2 / (np.add.reduce(np.clip(changes, -9.0, 9.0) ** 2) + 1e-300), 1.0)
-        return np.minimum(np.where(found > _ENDLESS_DF, np.inf, found), few.most_df)
+        found = np.maximum(2 / (np.add.reduce(np.minimum(changes * changes, 81.0)) + 1e-300), 1.0)
+        found[found > _ENDLESS_DF] = np.inf
+        return np.minimum(found, few.most_df)
 
     def joint_degrees_of_freedom(self, jacobian: Floats) -> tuple[float, float]:
         """For a test of several quantities: the degrees of freedom of their covariance, and those of the F
@@ -214,9 +215,11 @@ def _quadratic(matrices: Floats, rows: Floats) -> Floats:
 
 def root_of(covariance: Floats) -> Floats:
     """The lower-triangular root of a covariance matrix, which may be singular."""
-    root, left = np.zeros_like(covariance), covariance.copy()
-    for column in range(len(root)):
-        if left[column, column] > 1e-12 * covariance[column, column]:
-            root[column:, column] = left[column:, column] / math.sqrt(left[column, column])
-            left -= np.outer(root[:, column], root[:, column])
-    return root
+    root, entries = np.zeros(covariance.shape).tolist(), covariance.tolist()
+    for row, column in lower_triangle(len(root)):
+        left = entries[row][column] - sum(root[row][k] * root[column][k] for k in range(column))
+        if row > column and root[column][column]:
+            root[row][column] = left / root[column][column]
+        elif row == column and left > 1e-12 * entries[row][row]:
+            root[row][row] = math.sqrt(left)
+    return np.array(root)

@@ -173,14 +173,12 @@ def _finished(sample: Sample, translation: Translation, solutions: list[Solution
     for component, solution in pairs:
         share, jacobian = component.vector(solution.parameters)
         vector, covariance = vector + share, covariance + jacobian @ solution.covariance @ jacobian.T
-        # A root can turn without changing its covariance matrix, which is no loss of information.
-        directions = solution.flat @ jacobian.T
-        flat += [
-            component.unsupported,
-            directions[np.abs(directions * translation.spreads).max(axis=1, initial=0.0) > 1e-4 * component.scale],
-        ]
+        flat.append(component.unsupported)
+        if len(solution.flat):  # a root can turn without changing its covariance matrix, which loses no information
+            directions = solution.flat @ jacobian.T
+            flat.append(directions[np.abs(directions * translation.spreads).max(axis=1) > 1e-4 * component.scale])
         moved |= component.mapping.any(axis=1)
-        for name in (solution.problem.layout.names[place] for place in solution.boundless.nonzero()[0].tolist()):
+        for name in (solution.problem.layout.names[place] for place in solution.boundless):
             boundless.add(sum(len(term.names) for term in blocks.terms[: component.terms[name[1]]]) + name[2])
     predictors = [predictor for term in blocks.terms for predictor in term.predictors]
     converged = all(solution.converged for solution in solutions)

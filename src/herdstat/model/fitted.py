@@ -8,7 +8,6 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
-from herdstat.engine.problem import triangle
 from herdstat.errors import FitError
 from herdstat.families.family import Family
 from herdstat.families.table import MEAN, PREDICTOR_NAMES, ZERO
@@ -166,40 +165,38 @@ class Model:
         ]
 
     def _variances(self) -> list[str]:
-        found, (blocks, vector) = [], (self.estimates.blocks, self.estimates.vector)
+        blocks, vector = self.estimates.blocks, self.estimates.vector
+        found, unidentified = [], self.estimates.unidentified.tolist()
         for number, term in enumerate(blocks.terms):
             kept = [
                 at
                 for at, predictor in enumerate(term.predictors)
                 if predictor == MEAN or not self.summary.idle_zero_part
             ]
-            covariance, predictors = (
-                blocks.covariance(vector, number)[np.ix_(kept, kept)],
-                {term.predictors[at] for at in kept},
-            )
-            is_loose = triangle(self.estimates.unidentified[blocks.covariances[number]].astype(float)).diagonal()
-            where, pivots = _where(term, predictors), root_of(covariance).diagonal()
             if not kept:
                 continue
-            if not covariance.any():
+            covariance = blocks.covariance(vector, number).take(kept, 0).take(kept, 1)
+            predictors, is_loose = {term.predictors[at] for at in kept}, unidentified[blocks.covariances[number]]
+            where, pivots = _where(term, predictors), root_of(covariance).diagonal().tolist()
+            if not any(pivots):
                 is_alone = sum(each.group == term.group for each in blocks.terms) == 1
                 slope = "" if set(term.names) == {INTERCEPT} else f" for {', '.join(dict.fromkeys(term.names))}"
                 found.append(
                     f"The variance of {where}{slope} is at its boundary of zero: its groups differ no more than "
                     f"{'by chance' if is_alone else 'its other terms explain'}."
                 )
-            elif not pivots.all() and len(predictors) > 1:
+            elif not all(pivots) and len(predictors) > 1:
                 found.append(
                     f"The effects of {where} in the two parts are at a boundary: one has no variance, or they are "
                     "perfectly correlated. That is common with few groups, and the intervals allow for it."
                 )
-            elif not pivots.all():
+            elif not all(pivots):
                 found.append(
                     f"The effects of {where} are at a boundary: one has no variance, or they are perfectly correlated."
                 )
-            elif is_loose[kept].any() and not self.summary.boundless:
+            elif any(is_loose[at * (at + 3) // 2] for at in kept) and not self.summary.boundless:
                 found.append(f"The data put no limit on the variance of {where}: it is at a boundary and means little.")
-            elif term.is_serial and self.estimates.unidentified[blocks.correlations[number]]:
+            elif term.is_serial and unidentified[blocks.correlations[number]]:
                 found.append(
                     f"The correlation of {term.names[0]} is at a boundary: a group's effects at different times are "
                     "either all alike or unrelated."
@@ -225,7 +222,9 @@ class Model:
         return found
 
     def _coefficients(self) -> list[str]:
-        estimates, found = self.estimates, []
+        estimates, found = self.estimates, list[str]()
+        if not estimates.unidentified.any():
+            return found
         aliased = (
             estimates.dropped
             & estimates.moves_along(estimates.aliases, np.eye(estimates.blocks.size))[: len(estimates.dropped)]

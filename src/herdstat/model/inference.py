@@ -74,16 +74,17 @@ def critical_values(df: Floats, level: float) -> Floats:
     require_proportion("level", level)
     if len(df) > 200:  # the quantile is slow, and smooth in 1/df
         at = np.sqrt(np.fmin(1 / df, 1.0)) * (_GRID - 1)
-        places, logs = at.astype(np.intp), _log_critical_values(level)
-        return np.exp(logs[places] + (at - places) * np.diff(logs)[places])
+        places, (logs, slopes) = at.astype(np.intp), _log_critical_values(level)
+        return np.exp(logs.take(places) + (at - places) * slopes.take(places))
     return np.where(df < _LARGE_DF, stdtrit(np.fmin(df, _LARGE_DF), (1 + level) / 2), ndtri((1 + level) / 2))
 
 
 @lru_cache(maxsize=8)
-def _log_critical_values(level: float) -> Floats:
-    """At even steps of 1/√df, and one beyond 1."""
+def _log_critical_values(level: float) -> tuple[Floats, Floats]:
+    """At even steps of 1/√df, and the rise to the next."""
     df = np.minimum((np.arange(_GRID + 1) / (_GRID - 1) + 1e-9) ** -2.0, _LARGE_DF)
-    return np.log(stdtrit(df, (1 + level) / 2))
+    logs = np.log(stdtrit(df, (1 + level) / 2))
+    return logs, np.diff(logs)
 
 
 def f_tail(statistic: Values, df: float, residual_df: Values) -> Floats:
@@ -110,19 +111,27 @@ def infer(
     values, jacobian = found or estimand(estimates.vector)
     own = estimates.variances(jacobian)
     se = np.sqrt(own + known_variance)
-    df = estimates.degrees_of_freedom(jacobian) * np.square(1 + known_variance / np.maximum(own, 1e-100))
-    is_aliased = estimates.moves_along(estimates.aliases, jacobian)
-    is_loose = estimates.moves_along(estimates.flat, jacobian, se) & ~is_aliased
-    is_usable = ~(is_aliased | is_loose) & np.isfinite(values)
-    estimate, se, df = (np.where(is_usable, each, np.nan) for each in (values, se, df))
-    scores, critical = np.abs(estimate) / np.maximum(se, 1e-300), critical_values(df, level)
-    p = f_tail(np.minimum(scores, 1e100) ** 2, 1, df) if tested else scores * np.nan
+    estimate, df, is_usable = values.copy(), estimates.degrees_of_freedom(jacobian), np.isfinite(values)
+    if np.ndim(known_variance):
+        df *= np.square(1 + known_variance / np.maximum(own, 1e-100))
+    is_loose = estimates.moves_along(estimates.flat, jacobian, se)
+    if len(estimates.aliases) or len(estimates.flat):
+        is_aliased = estimates.moves_along(estimates.aliases, jacobian)
+        is_loose &= ~is_aliased
+        is_usable &= ~(is_aliased | is_loose)
+    if not is_usable.all():
+        estimate[~is_usable] = se[~is_usable] = df[~is_usable] = np.nan
+    critical, p = critical_values(df, level), np.full(len(values), np.nan)
+    if tested or together:
+        scores = np.abs(estimate) / np.maximum(se, 1e-300)
+        p = f_tail(np.minimum(scores, 1e100) ** 2, 1, df) if tested else p
     if together and (chosen := is_usable & (se > 0)).sum() > 1:
         shape = jacobian[chosen] @ estimates.covariance @ jacobian[chosen].T / np.outer(se[chosen], se[chosen])
         critical[chosen], p[chosen] = _simultaneous(shape, df[chosen], scores[chosen], p[chosen], level)
-    lower, upper = estimate - critical * se, estimate + critical * se
-    is_loose |= (se == 0) & (len(estimates.flat) > 0)  # so far out that its gradient has underflowed
-    if is_loose.any() and len(edges := model.particulars.edges.vectors):
+    critical *= se
+    lower, upper = estimate - critical, estimate + critical
+    # Without an error, it is so far out that its gradient has underflowed.
+    if len(estimates.flat) and (is_loose := is_loose | (se == 0)).any() and len(edges := model.particulars.edges.vectors):
         at_edges = np.array([estimand(edge).values for edge in edges])
         rises, falls = at_edges.max(axis=0) > values + _RETURNED, at_edges.min(axis=0) < values - _RETURNED
         # Far out, the likelihood's fall is proportional to the rate.

@@ -41,7 +41,7 @@ def infer_coefficients(model: Model, level: float = 0.95) -> Inferred:
     is_loose = estimates.unidentified[:size]
     if len(estimates.aliases) or len(estimates.flat):
         estimates = replace(estimates, aliases=estimates.aliases[:0], flat=estimates.flat[:0])
-    found = infer(replace(model, estimates=estimates), partial(_coefficients, size), level)
+    found = infer(model if estimates is model.estimates else replace(model, estimates=estimates), partial(_coefficients, size), level)
     if not is_loose.any():
         return found
     found = Inferred(*(np.where(is_loose, np.nan, column) for column in vars(found).values()))
@@ -64,7 +64,7 @@ def _variance_limits(model: Model, level: float) -> Floats:
         lower, upper = squares * df / chdtri(df, np.array([[1 - level], [1 + level]]) / 2) - noise
         # Even a mean square that is small by chance leaves the variance no surer than one that equals the noise.
         upper = np.maximum(upper, noise * ndtri(level) * np.sqrt(2 / df))
-        return np.array([np.clip(lower, 0.0, variances), np.maximum(upper, variances)])
+        return np.array([np.minimum(np.maximum(lower, 0.0), variances), np.maximum(upper, variances)])
     with np.errstate(all="ignore"):
         widths = ndtri((1 + level) / 2) * np.sqrt(estimates.wald.diagonal()[places]) / variances
         return np.where(estimates.unidentified[places], np.nan, variances * np.exp([-widths, widths]))
@@ -100,7 +100,8 @@ def _shape_limits(model: Model, level: float) -> list[list[float]]:
 
 
 def _joined(coefficients: Inferred, variances: Floats, shapes: list[list[float]]) -> Floats:
-    return np.hstack([[coefficients.lower, coefficients.upper], np.sqrt(variances), np.reshape(shapes, (-1, 2)).T])
+    limits = [coefficients.lower, coefficients.upper], np.sqrt(variances), np.array(shapes).reshape(-1, 2).T
+    return np.concatenate(limits, axis=1)
 
 
 def usual_intervals(model: Model, coefficients: Inferred, level: float = 0.95) -> Intervals:
