@@ -151,11 +151,12 @@ class Quadrature(RowLikelihood):
         self._fineness *= 1 if (agree := abs(values[1] - values[0]) < 5 * _ERROR_IN_ALL) else 2
         return not agree
 
-    def own_effects(self, parameters: Floats, tolerance: float = 1e-6) -> Floats:
+    def own_effects(self, parameters: Floats, tolerance: float = 1e-10) -> Floats:
         """(predictors, rows): what the modes at these parameters add. Leaves the predictors with them."""
         self.place(parameters)
         self._prepare(0.0)
-        self._sizes, self._settings[:, integrals.MODE_TOLERANCE] = (0,), tolerance
+        # The last of Newton's steps is taken, and leaves an error of about its square.
+        self._sizes, self._settings[:, integrals.MODE_TOLERANCE] = (0,), math.sqrt(tolerance)
         self._run(self._segments, self._unshifted, np.arange(len(self.shards) + 1), 0)
         return self._add_modes()
 

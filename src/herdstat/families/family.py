@@ -206,7 +206,7 @@ class Family:
     # The distribution.
 
     def mean(self, predictor: Floats, shape: Shape) -> Floats:
-        return np.exp(np.minimum(np.maximum(predictor, -100.0), 100.0))
+        return np.exp(np.clip(predictor, -100.0, 100.0))
 
     def mean_range(self, shape: Shape) -> tuple[Values, Values]:
         return 0.0, math.inf
@@ -217,7 +217,8 @@ class Family:
 
     def variance(self, predictor: Floats, shape: Shape) -> Floats:
         mean = self.mean(predictor, shape)
-        return sum((factor * mean**power for factor, power in self.variance_powers(shape)), np.zeros_like(mean))
+        first, *others = (factor * (mean if power == 1 else mean**power) for factor, power in self.variance_powers(shape))
+        return sum(others, first)
 
     def above(self, value: Values, predictor: Floats, shape: Shape) -> Floats:
         """P(Y > value), for a value within the support."""

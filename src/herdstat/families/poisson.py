@@ -15,7 +15,8 @@ from herdstat.runtime.arrays import Bools, Floats
 from herdstat.runtime.jit import lean_kernel
 
 _LARGEST_RATE = math.exp(34.0)  # numpy cannot draw a Poisson count much beyond this
-_SMALL_MEAN, _BLOCK = 35.0, 512
+_SMALL_MEAN, _BLOCK, _ROUND = 80.0, 512, 8
+_LEFT, _CHANCE, _RATE, _GROWTH, _COUNT, _PLACE = range(0, 6 * _BLOCK, _BLOCK)
 
 
 @lean_kernel
@@ -71,9 +72,9 @@ class Poisson(Counts):
 
 def poisson_counts(random: np.random.Generator, mean: Floats, excess: Values = 0.0) -> Floats:
     """With an `excess`, the rate is gamma distributed, which makes the variance 1 + excess times the mean."""
-    means, excesses = np.ascontiguousarray(mean).ravel(), np.broadcast_to(excess, mean.shape).flatten()
+    means, excesses = np.ascontiguousarray(mean).ravel(), np.ravel(excess if np.ndim(excess) else np.full(mean.size, excess))
     counts = random.random(len(means))
-    if _invert(means, excesses, counts, np.empty(_BLOCK)):
+    if _invert(means, excesses, counts, np.empty(6 * _BLOCK)):
         large = np.flatnonzero(counts < 0)
         rates, scales = means[large], excesses[large]
         rates = random.gamma(rates / scales, scales) if scales.all() else rates
@@ -82,20 +83,38 @@ def poisson_counts(random: np.random.Generator, mean: Floats, excess: Values = 0
 
 
 @lean_kernel
-def _invert(means: Floats, excesses: Floats, chances: Floats, zeros: Floats) -> int:
-    """Replace each uniform number by its quantile; or by −1 if that would take long. Returns how many those are."""
+def _invert(means: Floats, excesses: Floats, chances: Floats, work: Floats) -> int:
+    """Replace each uniform number by its quantile; or by −1 if that would take long. Returns how many those are.
+
+    A block of draws climbs through the counts together, which vectorises, and after each round the finished ones leave.
+    """
     skipped = 0
     for low in range(0, len(means), _BLOCK):
-        mean, excess, out = means[low : low + _BLOCK], excesses[low:], chances[low:]
-        for i in range(len(mean)):
-            zeros[i] = exp(max(-mean[i] * log1p(excess[i] + 1e-300) / (excess[i] + 1e-300), -700.0))
-        for i in range(len(mean)):
-            if not mean[i] < _SMALL_MEAN:
-                out[i], skipped = -1.0, skipped + 1
-                continue
-            left, chance, count, share = out[i] - zeros[i], zeros[i], 0.0, 1.0 / (1.0 + excess[i])
-            while left > 0.0 and chance > 1e-18:
-                chance *= (mean[i] + count * excess[i]) * share / (count + 1.0)
-                left, count = left - chance, count + 1.0
-            out[i] = count
+        mean, excess, out, climbing = means[low:], excesses[low:], chances[low:], min(_BLOCK, len(means) - low)
+        for i in range(climbing):
+            zero = exp(max(-mean[i] * log1p(excess[i] + 1e-300) / (excess[i] + 1e-300), -700.0))
+            is_small, share = mean[i] < _SMALL_MEAN, 1.0 / (1.0 + excess[i])
+            work[_LEFT + i], work[_COUNT + i] = (out[i] - zero, 0.0) if is_small else (0.0, -1.0)
+            work[_CHANCE + i], work[_RATE + i], work[_GROWTH + i] = zero, mean[i] * share, excess[i] * share
+            work[_PLACE + i] = i
+            skipped += not is_small
+        first = 0.0
+        while climbing:
+            for i in range(climbing):
+                left, chance, count = work[_LEFT + i], work[_CHANCE + i], work[_COUNT + i]
+                for step in range(_ROUND):
+                    count += 1.0 if left > 0.0 else 0.0
+                    chance *= (work[_RATE + i] + (first + step) * work[_GROWTH + i]) * (1.0 / (first + step + 1.0))
+                    left -= chance
+                # Rounding can leave a little over when the tail is spent.
+                work[_LEFT + i] = left if chance > 1e-18 or first < _SMALL_MEAN else 0.0
+                work[_CHANCE + i], work[_COUNT + i] = chance, count
+            kept = np.uint64(0)
+            for i in range(np.uint64(climbing)):
+                goes_on = work[np.uint64(_LEFT) + i] > 0.0
+                out[np.uint64(work[np.uint64(_PLACE) + i])] = work[np.uint64(_COUNT) + i]
+                for row in range(np.uint64(0), np.uint64(6 * _BLOCK), np.uint64(_BLOCK)):
+                    work[row + kept] = work[row + i]
+                kept += np.uint64(goes_on)
+            climbing, first = int(kept), first + _ROUND
     return skipped

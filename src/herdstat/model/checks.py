@@ -32,7 +32,6 @@ LEVEL = 0.05
 _ANY_ALARM = 0.1
 _FEWEST, _MOST = 40, 400
 _SETTLED = 4  # simulated outcomes as extreme as the data, after which more would not bring an alarm
-_ROWS_PER_BATCH = 40_000
 _MOST_BINS = 24
 _EXACT_UP_TO = 5000  # rows; beyond that, rows with nearly the same predictor are taken together
 
@@ -61,7 +60,7 @@ class Checks(Result):
     tests: tuple[Check, ...]
     """The checks that apply to this model, which are also the rows of `table`."""
     simulations: int
-    """How many outcomes were simulated."""
+    """How many outcomes were simulated for the check that needed the most."""
 
     @property
     def passed(self) -> bool:
@@ -97,37 +96,28 @@ def with_row_for_each_animal(described: DescribedRows) -> DescribedRows:
 
 
 def check(described: DescribedRows, origin: Origin, simulations: int | None, seed: int, jobs: int | None) -> Checks:
-    """Unless their number is given, outcomes are simulated only until every check is settled one way or the other."""
+    """Unless their number is given, each check gets simulated outcomes only until it is settled one way or the other."""
     described.model.require_converged("check its residuals")
     if simulations is not None:
         require_whole("simulations", simulations, _FEWEST, MOST_DRAWS)
     described = with_row_for_each_animal(described)
     sample, discrepancies = described.estimation.sample, Discrepancies(described.model, described.estimation)
-    observed = discrepancies.of(sample.outcome.values[None])[0]
-    size = max(1, min(_FEWEST // 2, _ROWS_PER_BATCH // sample.n_rows))
-    simulated, done = np.empty((0, len(observed))), 0
-    while done < (simulations or _MOST):
+    unsettled, trials, done, failed = list(discrepancies.subjects), dict[str, _Trial](), 0, 0
+    statistics = discrepancies.of(sample.outcome.values[None], unsettled)
+    # Several checks make several chances of a false alarm, and each p is raised to allow for that.
+    factor = max(1.0, len(unsettled) * LEVEL / _ANY_ALARM)
+    while unsettled and done < (simulations or _MOST):
         wanted = simulations or min(_MOST, max(_FEWEST, done + done // 2))
-        batches = [range(first, min(first + size, wanted)) for first in range(done, wanted, size)]
-        found = parallel_map(
-            partial(_simulated, discrepancies, seed),
-            batches,
-            jobs=jobs,
-            label="Checking",
-            threads=sample.n_rows >= ROWS_WORTH_THREADS,
-        )
-        simulated, done = np.concatenate([simulated, *found]), wanted
-        if len(simulated) < _FEWEST // 2:
+        task, batches = partial(_simulated, discrepancies, unsettled, seed), batches_of(wanted, sample.n_rows, done)
+        found = parallel_map(task, batches, jobs=jobs, label="Checking", threads=sample.n_rows >= ROWS_WORTH_THREADS)
+        for name in unsettled:
+            statistics[name] = np.concatenate([statistics[name], *(each[name] for batch in found for each in batch)])
+        done, failed = wanted, wanted + 1 - len(statistics[unsettled[0]])
+        if done - failed < _FEWEST // 2:
             raise FitError("The group effects of most simulated outcomes could not be found, so no check can be made.")
-        trials = [_Trial(name, observed[own], simulated[:, own]) for name, own in discrepancies.checks.items()]
-        # Several checks make several chances of a false alarm, and each p is raised to allow for that.
-        factor = max(1.0, len(trials) * LEVEL / _ANY_ALARM)
-        if all(trial.beyond >= _SETTLED or trial.p * factor < LEVEL / 2 for trial in trials):
-            break
-    tests = tuple(
-        _verdict(described, discrepancies, trial, min(1.0, trial.p * factor), observed, simulated) for trial in trials
-    )
-    failed = done - len(simulated)
+        trials |= {name: _Trial(name, statistics[name], factor) for name in unsettled}
+        unsettled = [name for name in unsettled if trials[name].beyond < _SETTLED and trials[name].p >= LEVEL / 2]
+    tests = tuple(_verdict(described, discrepancies, trial) for trial in trials.values())
     notes = (f"{failed} of {done} simulations were left out: their effects could not be found.",) if failed else ()
     return Checks(
         origin=replace(origin, seed=seed, notes=origin.notes + notes),
@@ -137,25 +127,28 @@ def check(described: DescribedRows, origin: Origin, simulations: int | None, see
     )
 
 
-def _simulated(discrepancies: Discrepancies, seed: int, draws: range) -> Floats:
-    outcomes, found = discrepancies.simulator.batch(seed, draws), [np.empty((0, discrepancies.size))]
+def _simulated(discrepancies: Discrepancies, names: list[str], seed: int, draws: range) -> list[dict[str, Floats]]:
+    """All at once, or else one by one without those that fail."""
+    outcomes, found = discrepancies.simulator.batch(seed, draws), []
     try:
-        return discrepancies.of(outcomes)
+        return [discrepancies.of(outcomes, names)]
     except FitError:
         for outcome in outcomes:
             with suppress(FitError):
-                found.append(discrepancies.of(outcome[None]))
-        return np.concatenate(found)
+                found.append(discrepancies.of(outcome[None], names))
+        return found
 
 
 class _Trial:
     """One check's statistics against their simulated values. Of several, the one that stands out most counts."""
 
-    def __init__(self, name: str, observed: Floats, simulated: Floats) -> None:
-        self.name, is_two_sided = name, name in ("dispersion", "zeros")
+    def __init__(self, name: str, statistics: Floats, factor: float) -> None:
+        """The first row of `statistics` is the data's."""
+        self.name, self.statistics, is_two_sided = name, statistics, name in ("dispersion", "zeros")
+        pooled = statistics[:, :1] if name == "outliers" else statistics
+        observed, simulated = pooled[0], pooled[1:]
         # The weight of outliers is zero in most simulations, so their spread says too little.
         spreads = np.maximum(simulated.std(axis=0, ddof=1), 1.5 if name == "outliers" else 1e-9)
-        pooled = np.vstack([observed, simulated])
         scores = (pooled - pooled.mean(axis=0)) / np.maximum(pooled.std(axis=0), 1e-9)
         scores = np.abs(scores) if name == "changing spread" else scores
         self.which = int(scores[0].argmax())
@@ -168,13 +161,11 @@ class _Trial:
         if not self.beyond:  # far beyond them all, a bound that holds for any distribution with one peak says more
             distance = abs(self.observed - simulated[:, self.which].mean()) / spreads[self.which]
             self.p = min(self.p, len(observed) * 4 / (9 * (1 + (distance / 1.5) ** 2)))
-        self.p *= 1 + is_two_sided
+        self.p = min(1.0, self.p * (1 + is_two_sided) * factor)
 
 
-def _verdict(
-    described: DescribedRows, discrepancies: Discrepancies, trial: _Trial, p: float, observed: Floats, simulated: Floats
-) -> Check:
-    model, name, passed = described.model, trial.name, p >= LEVEL
+def _verdict(described: DescribedRows, discrepancies: Discrepancies, trial: _Trial) -> Check:
+    model, name, passed = described.model, trial.name, trial.p >= LEVEL
     values, subject = (trial.observed, trial.typical), discrepancies.subjects[name][trial.which]
     if name == "dispersion":
         ratio = f"{trial.observed / max(trial.typical, 1e-12):,.2f} times the variance that the model expects"
@@ -192,7 +183,7 @@ def _verdict(
         bad = f"{'More' if trial.is_high else 'Fewer'} zeros than the model can explain: {counted}."
         advice = _other_family(described, "zeros" if trial.is_high else "")
     elif name == "outliers":
-        values = float(observed[-1]), float(simulated[:, -1].mean())
+        values = float(trial.statistics[0, 1]), float(trial.statistics[1:, 1].mean())
         counted = f"{values[0]:,.0f} with a chance under 1 in 1,000, where {values[1]:,.1f} are expected"
         good, bad = (
             f"No more outliers than the model expects: {counted}.",
@@ -237,7 +228,7 @@ def _verdict(
         )
         columns = sum(term.columns == {subject} for term in model.columns[MEAN].terms)
         advice = f"Try ns({discrepancies.written[subject]}, df={columns + 2}) for {subject}."
-    return Check(name, *values, p, passed, good if passed else bad, "" if passed else advice)
+    return Check(name, *values, trial.p, passed, good if passed else bad, "" if passed else advice)
 
 
 def _other_family(described: DescribedRows, symptom: str) -> str:

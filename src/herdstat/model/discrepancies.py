@@ -31,7 +31,7 @@ _NAME_OF_TIME = re.compile("day|week|month|year|time|date|visit|period|round|occ
 
 
 class Discrepancies:
-    """`checks` says which of the `size` statistics belong to each check, and `subjects` what each is about."""
+    """`subjects` says, by check, what each of its statistics is about."""
 
     def __init__(self, model: Model, estimation: Estimation) -> None:
         sample, self.simulator = estimation.sample, Simulator.of(estimation)
@@ -64,39 +64,39 @@ class Discrepancies:
             "outliers": [""],
         }
         self.subjects = {name: own for name, own in subjects.items() if own}
-        ends = np.cumsum([0, *map(len, self.subjects.values())]).tolist()
-        self.checks = {name: slice(begin, end) for name, begin, end in zip(self.subjects, ends, ends[1:], strict=False)}
-        self.size = ends[-1] + 1  # the last is the number of outliers
 
-    def of(self, outcomes: Floats) -> Floats:
-        """(outcomes, size), from (outcomes, rows)."""
+    def of(self, outcomes: Floats, names: list[str]) -> dict[str, Floats]:
+        """For each of these checks (outcomes, statistics), from (outcomes, rows)."""
         family, shape, found = self.simulator.family, self.simulator.shape, dict[str, list[Floats]]()
         centre, *zero = self._own_predictors(outcomes)
-        mean, variance = family.mean(centre, shape), family.variance(centre, shape)
         through = expit(-zero[0]) if zero else np.float64(1.0)
-        if zero:
-            mean, variance = through * mean, through * (variance + (1 - through) * mean**2)
-        pearson = (outcomes - mean) / np.sqrt(np.maximum(variance, 1e-12))
-        tamed = np.clip(pearson, -_TAMED, _TAMED)
-        found["dispersion"] = [np.einsum("ij,ij->i", pearson, pearson) / outcomes.shape[1]]
-        if "zeros" in self.checks:
-            chance = 1 - through + through * family.zero(centre, shape)
+        if any(name.startswith("zeros") for name in names):
+            chance = 1 - through + through * family.zero(centre, shape) if zero else family.zero(centre, shape)
             excess, spread = (outcomes == 0) - chance, chance * (1 - chance)
             found["zeros"] = [excess.sum(axis=1) / np.sqrt(spread.sum(axis=1) + 1e-12)]
             if self._herds:
                 sums = [np.add.reduceat(each[:, self._by_herd], self._herd_starts, axis=1) for each in (excess, spread)]
                 found["zeros by group"] = [(sums[0] ** 2 / (sums[1] + 0.25)).mean(axis=1)]
-        if self._neighbours is not None:
+        if not found.keys() >= set(names):
+            mean, variance = family.mean(centre, shape), family.variance(centre, shape)
+            if zero:
+                mean, variance = through * mean, through * (variance + (1 - through) * mean**2)
+            pearson = (outcomes - mean) / np.sqrt(np.maximum(variance, 1e-12))
+            tamed = pearson.clip(-_TAMED, _TAMED)
+        if "dispersion" in names:
+            found["dispersion"] = [np.einsum("ij,ij->i", pearson, pearson) / outcomes.shape[1]]
+        if "serial correlation" in names and self._neighbours is not None:
             earlier, later = (tamed.take(rows, axis=1) for rows in self._neighbours)
             found["serial correlation"] = [(earlier * later).mean(axis=1) / (np.square(tamed).mean(axis=1) + 1e-12)]
-        if "changing spread" in self.checks:
+        if "changing spread" in names:
             sizes, level = np.abs(tamed), centre - centre.mean(axis=1, keepdims=True)
-            sizes -= sizes.mean(axis=1, keepdims=True)
             with_mean = np.einsum("ij,ij->i", sizes, level) / np.sqrt(np.einsum("ij,ij->i", level, level) + 1e-9)
             found["changing spread"] = [with_mean, *(sizes @ contrasts.T for contrasts in self._spreads.values())]
-        found["curve"] = [np.linalg.norm(tamed @ bends.T, axis=1) for bends in self._curves.values()]
-        found["outliers"] = self._outliers(outcomes, pearson, centre, through)
-        return np.column_stack([statistic for name in self.checks for statistic in found[name]])
+        if "curve" in names:
+            found["curve"] = [np.linalg.norm(tamed @ bends.T, axis=1) for bends in self._curves.values()]
+        if "outliers" in names:
+            found["outliers"] = self._outliers(outcomes, pearson, centre, through)
+        return {name: np.column_stack(found[name]) for name in names}
 
     def _outliers(self, outcomes: Floats, pearson: Floats, centre: Floats, through: Any) -> list[Any]:
         """Their weight, which is how far they lie under the chance of 1 in 1,000 on the log scale, and their number."""

@@ -160,10 +160,10 @@ def in_batches(
     return [answer for batch in found for answer in batch]
 
 
-def batches_of(draws: int, n_rows: int) -> list[range]:
+def batches_of(draws: int, n_rows: int, done: int = 0) -> list[range]:
     """Smaller for large data, so that every core soon has work."""
     size = max(1, min(_LARGEST_BATCH, _ROWS_PER_BATCH // n_rows))
-    return [range(first, min(first + size, draws)) for first in range(0, draws, size)]
+    return [range(first, min(first + size, draws)) for first in range(done, draws, size)]
 
 
 def bootstrap(estimation: Estimation, draws: int, seed: int, jobs: int | None) -> Bootstrap:
