@@ -67,17 +67,20 @@ def _without_effects(problem: Problem, guess: Floats) -> Floats:
     regression.problem.__dict__["reach"], guess = problem.reach[kept], guess.copy()
     first = regression(guess[kept], ROUGH, True)
     guess[kept] = ascend(regression, first, np.eye(len(first.x)), 0.01 * len(problem.outcome), 4)[0].x
-    curvatures = regression.curvatures()
+    curvatures, most = regression.curvatures(), 2.0 if problem.family.link == "logit" else 1.0
     for term, own, cells in zip(problem.terms, layout.roots, layout.cells, strict=True):
         for row, (predictor, column) in enumerate(zip(term.predictors, term.columns, strict=True)):
             scores, weights = regression.scores(predictor), curvatures[2 * predictor]
             scores, weights = (scores, weights) if column is None else (scores * column, weights * column**2)
             totals, sizes = np.bincount(term.levels, scores), np.abs(np.bincount(term.levels, weights))
             shares = (4 + sizes) ** -2.0
-            variance = min(1.0, max(0.06, 1.3 * float((totals**2 - sizes) @ shares / (sizes**2 @ shares + 1e-9))))
+            variance = min(most, max(0.06, 1.3 * float((totals**2 - sizes) @ shares / (sizes**2 @ shares + 1e-9))))
             guess[own.start + cells.index((row, row))] = math.sqrt(variance)
-            if predictor == MEAN and column is None and problem.family.link == "log":  # effects raise the mean
-                guess[layout.fixed[MEAN]] -= constant_predictor(problem.fixed[MEAN], variance / 2)
+            if predictor == MEAN and column is None:  # effects raise a rate, and draw a chance towards a half
+                if problem.family.link == "log":
+                    guess[layout.fixed[MEAN]] -= constant_predictor(problem.fixed[MEAN], variance / 2)
+                else:
+                    guess[layout.fixed[MEAN]] *= math.sqrt(1 + 0.346 * variance)
     return np.where(layout.may_vanish, np.maximum(np.abs(guess), 0.25), guess)
 
 

@@ -133,12 +133,22 @@ def _likely_parameters(estimates: Estimates, count: int, random: np.random.Gener
         ((squares, noise, df),) = estimates.few_groups.mean_squares
         # As in its interval, a mean square that is small by chance leaves the variance no surer than the noise does.
         floor = noise * np.sqrt(2 / df) * ndtri(np.maximum(2 * shares - 1, 1e-9))
-        variances = np.maximum(squares * df / chdtri(df, shares) - noise, floor)
+        variances = np.maximum(squares / _mean_squares(np.array([df]), of_variance)[:, 0] - noise, floor)
     along = covariance[:size, place] / (error or 1.0)
     root = np.linalg.cholesky(covariance[:size, :size] - np.outer(along, along))
     dfs = np.minimum(estimates.degrees_of_freedom(np.linalg.inv(root)), 1e6)
-    steps = of_terms * np.sqrt(dfs / chdtri(dfs, shares[:, None])) @ root.T + np.outer(of_variance, along)
+    steps = of_terms / np.sqrt(_mean_squares(dfs, of_variance)) @ root.T + np.outer(of_variance, along)
     return np.column_stack([estimates.vector[:size] + steps, np.sqrt(np.maximum(variances, 0.0))])
+
+
+def _mean_squares(dfs: Floats, scores: Floats) -> Floats:
+    """(scores, dfs): χ² over its degrees of freedom, falling as a normal score rises.
+
+    The exact quantile is slow, and from 30 degrees of freedom Wilson and Hilferty's cube is within 0.6% of it.
+    """
+    found, few = (1 - 2 / (9 * dfs) - scores[:, None] * np.sqrt(2 / (9 * dfs))) ** 3, dfs < 30
+    found[:, few] = chdtri(dfs[few], ndtr(scores)[:, None]) / dfs[few]
+    return found
 
 
 def _with_skew(normal: RiskEstimates, animals: Animals, basis: Basis, random: np.random.Generator) -> RiskEstimates:

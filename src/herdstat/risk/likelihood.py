@@ -7,7 +7,7 @@ and set of parameters, so that they vectorise however few the sets are.
 
 import math
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ _LANES = 128
 _MANY_HERDS = 1000
 _ROWS_IN_PIECE = 4096
 _CELLS_WORTH_THREADS = 4_000_000
+_SPARSE_FROM = 10  # cells of the design for each that is not zero
 _NEVER = -1e4  # the log odds of the healthy animals that pad a block, and change no likelihood
 _LARGEST_LOG = 600.0
 
@@ -32,8 +33,9 @@ _SPARE_ROWS = 8
 class _Blocks(NamedTuple):
     """Some blocks end to end. Within one, the first rows of all its herds come first, then the second rows."""
 
-    design: Floats
-    """(rows, terms + 1), with the offset last."""
+    design: Any
+    """(rows, terms + 1), with the offset last. It is sparse where a factor has many levels."""
+    transposed: Any
     trials: Floats
     cases: Floats
     """By herd."""
@@ -69,7 +71,7 @@ class HerdLikelihood:
                 given = table.ravel(), piece.trials, piece.cases, piece.shapes, sd[own], skew[own]
                 _integrate(*given, *options, found[own], cells, lanes)
                 if with_gradient:
-                    found[own, 3:] = table.T @ piece.design[:, :-1]
+                    found[own, 3:] = (piece.transposed @ table)[:-1].T
             return found
 
         shared = len(sd) * self._rows > _CELLS_WORTH_THREADS
@@ -96,9 +98,14 @@ def _lay_out(animals: Animals, herds: Ints, counts: Ints, width: int) -> list[_B
     design[places, :-1], design[places, -1], trials[places] = animals.columns.T, animals.offset, animals.trials
     cases = animals.totals(animals.cases)[herds]
     cuts = [*np.unique(starts[:-1] // _ROWS_IN_PIECE, return_index=True)[1].tolist(), len(shapes)]
+    if design.size > _SPARSE_FROM * np.count_nonzero(design):
+        from scipy.sparse import csr_array
+
+        design = csr_array(design)
+    pieces = [(design[starts[a] : starts[b]], a, b) for a, b in pairwise(cuts)]
     return [
-        _Blocks(design[starts[a] : starts[b]], trials[starts[a] : starts[b]], cases[firsts[a] : firsts[b]], shapes[a:b])
-        for a, b in pairwise(cuts)
+        _Blocks(own, own.T, trials[starts[a] : starts[b]], cases[firsts[a] : firsts[b]], shapes[a:b])
+        for own, a, b in pieces
     ]
 
 

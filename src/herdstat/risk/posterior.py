@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, ndtr
@@ -46,7 +46,7 @@ class Posterior:
     """
 
     def __init__(self, animals: Animals, basis: Basis, priors: str, is_skewed: bool) -> None:
-        self.animals, self.basis, self.priors = replace(animals, columns=basis.columns), basis, priors
+        self.animals, self.basis, self.priors = animals, basis, priors
         self.likelihood, self._weight = HerdLikelihood(self.animals), 1.0
         self.rank, self.is_skewed = len(basis.columns), is_skewed
         self.size = self.rank + 1 + is_skewed
@@ -72,8 +72,8 @@ class Posterior:
         rank, log_sd = self.rank, points[:, self.rank]
         is_inside = (log_sd > _LOG_SDS[0]) & (log_sd < _LOG_SDS[1])
         sd, skew = np.exp(np.where(is_inside, log_sd, 0.0)), self._skew(points)
-        value, gradient = self.likelihood(points[:, :rank], sd, skew, with_gradient)
-        scores, gradient = points[:, :rank] @ self._to_scores.T + self._shift, self._weight * gradient[:, : self.size]
+        value, gradient = self.likelihood(points[:, :rank] @ self.basis.transform.T, sd, skew, with_gradient)
+        scores = points[:, :rank] @ self._to_scores.T + self._shift
         of_sd: Floats | float
         slope: Floats | float
         if self.priors == "vague":
@@ -81,9 +81,11 @@ class Posterior:
         else:
             of_sd, slope = (log_sd - sd, 1 - sd) if self.priors == "weak" else (0.0, 0.0)
         value = self._weight * value + of_sd - 0.5 * (np.add.reduce(scores * scores, axis=1) + skew * skew)
-        gradient[:, :rank] -= scores @ self._to_scores
-        gradient[:, rank] = gradient[:, rank] * sd + slope
-        gradient[:, rank + 1 :] -= points[:, rank + 1 :]
+        if with_gradient:
+            own, gradient = self._weight * gradient, np.empty(points.shape)
+            gradient[:, :rank] = own[:, :-2] @ self.basis.transform - scores @ self._to_scores
+            gradient[:, rank] = own[:, -2] * sd + slope
+            gradient[:, rank + 1 :] = own[:, -1:] - points[:, rank + 1 :]
         return np.where(is_inside & np.isfinite(value), value, -np.inf), gradient
 
     def _skew(self, points: Floats) -> Floats:
@@ -96,14 +98,14 @@ class Posterior:
 
     def loglik(self, point: Floats) -> float:
         """Of the animals' outcomes one by one, and so without the ways in which a row's cases could be chosen."""
-        sd, skew = np.exp(point[self.rank : self.rank + 1]), self._skew(point[None])
-        return self._finer().likelihood(point[None, : self.rank], sd, skew, False)[0].item()
+        at = self.parameters(point[None])
+        return self._finer().likelihood(at.coefficients, at.herd_sd, at.skew, False)[0].item()
 
     def mode(self, skew: float = 0.0) -> Mode:
         """From the overall prevalence, a herd SD of 1 and this skew."""
         animals, start = self.animals, np.zeros(self.size)
         share = animals.cases.sum() / animals.trials.sum()
-        start[: self.rank] = animals.columns @ (np.log(share / (1 - share)) - animals.offset) / len(animals)
+        start[: self.rank] = self.basis.columns @ (np.log(share / (1 - share)) - animals.offset) / len(animals)
         start[self.rank + 1 :] = skew
         variances = np.full(self.size, 1 / (animals.trials.sum() * share * (1 - share)))
         variances[[0, self.rank]] += 1 / np.count_nonzero(animals.sizes)
@@ -157,7 +159,8 @@ class Subsampled:
     def __call__(self, points: Floats, with_gradient: bool = False) -> tuple[Floats, Floats]:
         (value, gradient), away = self._part(points, with_gradient), points - self._centre
         pull = away @ self._bend
-        return value + ((self._slope - pull / 2) * away).sum(axis=1), gradient + self._slope - pull
+        value += ((self._slope - pull / 2) * away).sum(axis=1)
+        return value, gradient + self._slope - pull if with_gradient else gradient
 
 
 def subsampled(posterior: Posterior, mode: Mode, random: np.random.Generator) -> Subsampled | None:
@@ -255,7 +258,8 @@ def independent_axes(posterior: Posterior, mode: Mode) -> Floats:
     axes = np.linalg.cholesky(mode.covariance[::-1, ::-1])[::-1, ::-1].T.astype(float, order="C")
     # A vague prior can leave the log of the herd SD almost flat at the mode, but never for long.
     axes[rank:] /= np.maximum(np.abs(axes.diagonal()[rank:, None]), 1.0)
-    risks, rows = expit(animals.log_odds(mode.top.x[None, :rank])[:, 0]), axes[:rank, :rank] @ animals.columns
+    risks = expit(animals.log_odds(posterior.parameters(mode.top.x[None]).coefficients)[:, 0])
+    rows = axes[:rank, :rank] @ posterior.basis.columns
     thirds = animals.trials * risks * (1 - risks) * (1 - 2 * risks)
     chosen = np.argsort(-np.abs(thirds) * np.einsum("ij,ij->j", rows, rows) ** 1.5)[:_MOST_SKEWED_ROWS]
     rows, thirds, turn = rows[:, chosen], thirds[chosen], np.eye(rank)

@@ -186,6 +186,7 @@ def _tuned(density: LogDensity, shape: Approximation, random: np.random.Generato
         weights /= weights.sum()
         worth = 1 / (weights @ weights)
         shape, earlier, efficiency = shape.moved_to(points, weights, worth), efficiency, worth / _PILOT
-        if efficiency > _GOOD_EFFICIENCY or 0.3 < efficiency < 1.2 * earlier:
+        is_hopeless = earlier > 0 and max(earlier, efficiency) < 0.6 * _LEAST_EFFICIENCY
+        if efficiency > _GOOD_EFFICIENCY or 0.3 < efficiency < 1.2 * earlier or is_hopeless:
             break
     return shape, float(efficiency)
