@@ -39,7 +39,10 @@ class Spectrum(NamedTuple):
     @classmethod
     def of(cls, matrix: Floats) -> "Spectrum":
         # Straight from LAPACK, as numpy's wrapper takes longer than a small matrix does.
-        return cls(*(dsyev if len(matrix) < 30 else dsyevd)(matrix)[:2]) if len(matrix) else cls(np.empty(0), matrix)
+        if len(matrix) < 2:
+            return cls(matrix.diagonal(), np.ones(matrix.shape))
+        values, axes, _ = (dsyev if len(matrix) < 30 else dsyevd)(matrix)
+        return cls(values, axes)
 
     def positive_inverse(self, least: Floats | float = _LEAST_CURVATURE) -> Floats:
         """The inverse with each eigenvalue made positive, which turns Newton's step uphill."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 from typing import Any, Protocol
 
@@ -120,8 +120,9 @@ class Layout:
         return triangle(parameters[self.roots[term]])
 
 
-def lower_triangle(size: int) -> list[tuple[int, int]]:
-    return [(row, column) for row in range(size) for column in range(row + 1)]
+@cache
+def lower_triangle(size: int) -> tuple[tuple[int, int], ...]:
+    return tuple((row, column) for row in range(size) for column in range(row + 1))
 
 
 def triangle(entries: Floats, mirrored: bool = False) -> Floats:

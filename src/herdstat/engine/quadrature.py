@@ -83,8 +83,10 @@ class Quadrature(RowLikelihood):
             [(column, integrals.ONE) for column in range(len(columns))]
             + [(self._shift + row, U + at) for row, at in self._cells]
         )
-        self._in_layout = np.array([*range(layout.n_fixed), *layout.shapes, *self._roots])
-        self._in_kernel = np.array([*range(self._shift), *range(len(columns), len(self._parameters))])
+        self._in_kernel = np.full(layout.size, len(self._parameters))
+        """For each parameter of the layout. An outer root comes after all of the kernel's."""
+        self._in_kernel[[*range(layout.n_fixed), *layout.shapes]] = range(self._shift)
+        self._in_kernel[self._roots] = range(len(columns), len(self._parameters))
         self._effects = np.array(
             [
                 (
@@ -207,7 +209,7 @@ class Quadrature(RowLikelihood):
             integrals.integrate(*arguments)
 
         self.on_shards(run)
-        most_used, cut_short = self._settings[:, integrals.MOST_USED :].max(axis=0).tolist()
+        most_used, cut_short = map(max, self._settings[:, integrals.MOST_USED :].T.tolist())
         self.points, self.points_suffice = int(most_used), not cut_short
         if order > 1 and len(self.weights):
             self._expected *= self.weights
@@ -218,14 +220,10 @@ class Quadrature(RowLikelihood):
 
     def _placed(self, gradient: Floats, hessian: Floats | None) -> tuple[Floats, Floats | None]:
         """From the kernel's order into the layout's, with the rows' part of the Hessian."""
-        whole = np.zeros(self.layout.size)
-        whole[self._in_layout] = gradient[self._in_kernel]
-        if hessian is None:
-            return whole, None
-        square = np.zeros((self.layout.size,) * 2)
-        square[self._in_layout[:, None], self._in_layout] = hessian[self._in_kernel[:, None], self._in_kernel]
-        self.add_products(self._expected, square)
-        return whole, square
+        if hessian is not None:
+            hessian = hessian.take(self._in_kernel, 0).take(self._in_kernel, 1)
+            self.add_products(self._expected, hessian)
+        return gradient.take(self._in_kernel), hessian
 
     def _integrate(self, tolerance: float, second: bool) -> tuple[float, Floats, Floats | None]:
         self._prepare(tolerance)
@@ -241,8 +239,6 @@ class NestedQuadrature(Quadrature):
         super().__init__(problem, points)
         outer = problem.quadrature_terms[1]
         self._outer_root = next(self.layout.roots[at].start for at, term in enumerate(problem.terms) if term is outer)
-        self._in_layout = np.append(self._in_layout, self._outer_root)
-        self._in_kernel = np.append(self._in_kernel, len(self._parameters))
         starts = starts_of_runs(outer.levels[self.bounds[:-1]])
         self._members = np.array([starts[:-1], starts[1:]]).T.copy()
         self._firsts = np.searchsorted(starts, self._firsts)

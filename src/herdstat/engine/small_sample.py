@@ -250,7 +250,7 @@ def adjust(solution: Solution) -> Adjustment | None:
     if not np.isfinite(sensitivity.changes.sum() + sensitivity.covariance.sum()):
         return None
     (values, jacobian), to_entries = variance_coordinates(layout, x), directions.to_entries
-    from_entries = np.linalg.inv(to_entries)
+    from_entries = 1 / to_entries if n == 1 else np.linalg.inv(to_entries)
     picked = np.concatenate([from_entries @ jacobian[roots], jacobian[sensitivity.others]])
     observed = picked @ solution.covariance @ picked.T
     score = np.zeros(len(observed)) if reml else sensitivity.changes.trace(axis1=1, axis2=2) / 2

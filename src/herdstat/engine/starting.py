@@ -36,6 +36,8 @@ def first_guess(problem: Problem, levels: dict[int, float] | None = None) -> Flo
         level = math.log(levels[predictor]) if predictor == DISPERSION else levels[predictor]
         offset = float(problem.offsets[predictor].mean()) if predictor in problem.offsets else 0.0
         guess[layout.fixed[predictor]] = constant_predictor(columns, level - offset)
+    if problem.terms and problem.family.link == "log" and len(problem.predictors) == 1 and problem.weights is None:
+        guess[layout.fixed[MEAN]] += _slopes_of_logarithms(problem)
     if problem.thresholds:
         weights = problem.thresholds[0]
         guess[layout.fixed[MEAN]] = np.linalg.pinv(weights) @ np.linspace(-1.5, 1.5, len(weights) + 2)[1:-1]
@@ -45,6 +47,13 @@ def first_guess(problem: Problem, levels: dict[int, float] | None = None) -> Flo
     for place, parameter in layout.shapes.items():
         guess[place] = parameter.free(levels[parameter.variable])
     return guess
+
+
+def _slopes_of_logarithms(problem: Problem) -> Floats:
+    """By least squares, about their mean. Newton's method is slow to find a steep trend in a rate."""
+    logarithms = np.log(problem.outcome + problem.outcome.mean() / 8) - problem.offsets.get(MEAN, 0.0)
+    slopes = problem.fixed[MEAN] @ (logarithms - logarithms.mean()) / len(logarithms)
+    return slopes - constant_predictor(problem.fixed[MEAN], float(slopes @ slopes) / 2 + 0.18)
 
 
 def start(likelihood: Likelihood, guess: Floats, near: bool = False) -> tuple[Point, Floats]:

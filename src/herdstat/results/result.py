@@ -31,10 +31,10 @@ def plain(value: Any) -> Any:
         return value if math.isfinite(value) else None
     if value is None or type(value) in (str, int, bool):
         return value
+    if type(value) is dict or isinstance(value, Mapping):
+        return {str(key): item if type(item) is str else plain(item) for key, item in value.items()}
     if isinstance(value, pd.DataFrame):
         return plain(value.to_dict("records"))
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
     if isinstance(value, list | tuple):
