@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from herdstat.engine import quadrature
+from herdstat.engine import quadrature, working
 from herdstat.engine.laplace import Laplace
 from herdstat.engine.linear import LinearMixed
 from herdstat.engine.maximise import Method, maximise
@@ -134,7 +134,9 @@ def loadings(model, parameters):
 
 
 @pytest.mark.parametrize("structure", STRUCTURES[1:])
-def test_gaussian_likelihood_is_the_multivariate_normal(structure):
+@pytest.mark.parametrize("few_levels", [0, 1000], ids=["dense where it can be", "sparse"])
+def test_gaussian_likelihood_is_the_multivariate_normal(structure, few_levels, monkeypatch):
+    monkeypatch.setattr(working, "_FEW_LEVELS", few_levels)
     model = replace(problem("gaussian", structure), offsets={})
     x = np.random.default_rng(2).uniform(0.3, 0.9, model.layout.size)
     spread = loadings(model, x)
@@ -142,6 +144,29 @@ def test_gaussian_likelihood_is_the_multivariate_normal(structure):
     normal = stats.multivariate_normal(x[:2] @ model.fixed[MEAN], spread @ spread.T + residual * np.eye(N))
     for likelihood in (LinearMixed(model, False, True), Laplace(model)):
         assert likelihood(x).value == pytest.approx(normal.logpdf(model.outcome), abs=1e-7)
+    for likelihood in (LinearMixed(model, False, True), LinearMixed(model, False), LinearMixed(model, True)):
+        assert_derivatives(likelihood, x[likelihood.implicit :])
+
+
+def test_a_wide_zero_effect_beside_a_narrow_mean_effect_matches_a_fine_grid():
+    model = replace(problem("zinb", "intercept"), terms=(term("farm", HERD // 10, (MEAN, ZERO), (None, None)),))
+    x, farms = np.array([0.6, 0.1, -6.0, 1.0, 0.05, -5.4, 3.2, 0.6]), HERD // 10
+    # On a grid of the zero effect, and of what it leaves of the mean's.
+    sd, wide, narrow = np.hypot(x[5], x[6]), np.linspace(-7, 7, 1401), np.linspace(-6, 6, 13)
+    effects = x[4] * (x[5] * wide[:, None] + x[6] * narrow) / sd
+    counts, theta, expected = model.outcome[:, None, None], np.sinh(x[-1]) ** -2, 0.0
+    for rows in (farms == farm for farm in np.unique(farms)):
+        mean = np.exp((x[:2] @ model.fixed[MEAN] + 0.1 * X)[rows, None, None] + effects)
+        extra = special.expit((x[2:4] @ model.fixed[ZERO])[rows, None, None] + sd * wide[:, None])
+        chances = extra * (counts[rows] == 0) + (1 - extra) * stats.nbinom.pmf(
+            counts[rows], theta, theta / (theta + mean)
+        )
+        expected += np.log(0.01 * stats.norm.pdf(wide) @ chances.prod(axis=0) @ stats.norm.pdf(narrow))
+    likelihood = Method().likelihood(model)
+    while likelihood.refine(likelihood(x)):
+        pass
+    assert likelihood(x).value == pytest.approx(expected, abs=2e-3)  # an unturned grid is off by 0.19
+    assert likelihood.points_suffice
 
 
 @pytest.mark.parametrize("structure", ["nested and crossed", "series"])

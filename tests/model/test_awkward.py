@@ -6,6 +6,7 @@ import pytest
 from simulated import herds
 
 import herdstat as hs
+from herdstat.engine import starting
 from herdstat.families.negbin import NegativeBinomial
 from herdstat.families.table import DISPERSION, MEAN
 
@@ -148,3 +149,37 @@ def test_groups_of_one_do_not_stand_in_for_overdispersion(monkeypatch, start):
     data = pd.DataFrame({"y": counts, "herd": range(300), "month": random.integers(0, 6, 300)})
     plain = hs.fit("y ~ 1", data, multiplier=1)
     assert hs.fit("y ~ 1 + (1|herd) + (1|month)", data, multiplier=1).loglik > plain.loglik - 1e-3
+
+
+def zeros_by_chance(seed):
+    """Nothing has any effect, and there are no extra zeros."""
+    random = np.random.default_rng(seed)
+    columns = {"a": random.choice(list("pq"), 150), "b": random.choice(list("rstu"), 150)}
+    columns |= {"x": random.normal(size=150), "z": random.normal(size=150)}
+    return pd.DataFrame(columns | {"y": random.negative_binomial(1, 1 / 6, 150)})
+
+
+def test_a_zero_part_that_is_separated_by_chance_makes_no_term_significant():
+    tests = pd.concat(hs.fit("y ~ a + b + x + z", zeros_by_chance(seed), "zinb").tests for seed in range(50))
+    separated = tests[tests["by_likelihood"]]
+    assert len(separated) > 60
+    assert (separated["p"] < 0.05).mean() < 0.12  # without the prior it is 0.4
+
+
+def test_a_zero_part_that_is_truly_separated_is_still_found():
+    data = zeros_by_chance(0)
+    data["y"] = (data["y"] + (data["a"] == "p")) * ((data["a"] == "p") | (data["z"] > 0))
+    fit = hs.fit("y ~ a + x", data, "zinb")
+    assert fit.tests["by_likelihood"][0]
+    assert fit.tests["p"][0] < 0.001
+    assert fit.lr_test(hs.fit("y ~ x", data, "zinb"), draws=39).reference == "bootstrap"
+
+
+def test_samples_of_samples_of_herds_lead_to_the_same_maximum(monkeypatch):
+    random = np.random.default_rng(0)
+    herd = np.repeat(np.arange(3000), 4)
+    data = pd.DataFrame({"herd": herd, "y": random.poisson(np.exp(random.normal(0, 0.7, 3000)))[herd]})
+    whole = hs.fit("y ~ 1 + (1|herd)", data, "poisson")
+    monkeypatch.setattr(starting, "_SAMPLED_ROWS", 40)
+    monkeypatch.setattr(starting, "_SAMPLED_GROUPS", 10)
+    assert hs.fit("y ~ 1 + (1|herd)", data, "poisson").loglik == pytest.approx(whole.loglik, abs=1e-3)

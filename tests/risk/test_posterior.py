@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -40,6 +42,20 @@ def test_the_likelihood_is_the_integral_over_herd_effects(sd, skew, most_trials)
     assert likelihood(*arguments)[0][0] == pytest.approx(exact, abs=2e-3)
     likelihood.fall = 20.0
     assert likelihood(*arguments)[0][0] == pytest.approx(exact, abs=1e-5)
+
+
+def test_a_design_of_many_levels_gives_the_same_integral_and_gradient():
+    animals = replace(small_survey(1), columns=np.tile(np.eye(30), 2))
+    coefficients = np.random.default_rng(0).normal(size=30)
+
+    def exact(coefficients):
+        return trapezoid_loglik(
+            animals.log_odds(coefficients[None])[:, 0], animals.herd, animals.cases, animals.trials, 1.0
+        )
+
+    value, gradient = HerdLikelihood(animals)(coefficients[None], np.ones(1), np.zeros(1), True)
+    assert value[0] == pytest.approx(exact(coefficients), abs=2e-3)
+    assert gradient[0, :30] == pytest.approx(optimize.approx_fprime(coefficients, exact, 1e-6), abs=2e-3)
 
 
 @pytest.mark.parametrize("most_trials", [1, 15])

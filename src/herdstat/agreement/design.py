@@ -51,7 +51,9 @@ class Samples:
                 )
         table = read_table(self.rows, truth.factors)
         factors = {name: table.labels(name) for name in truth.factors}
-        size, terms, ((centres, shape), *_) = len(self.rows), [], truth.raters
+        size = len(self.rows)
+        terms = []
+        (centres, shape), *_ = truth.raters
         for source in truth.sources:
             grouping, ones = group_by(source.columns, factors), np.ones((len(source.predictors), size))
             terms.append(SimulatedTerm(grouping.codes, grouping.n_levels, source.root, source.predictors, ones))

@@ -42,7 +42,8 @@ def limits_of_agreement(
 
     They come from pairs simulated under the model, so they widen with the count just where it says so.
     """
-    random, (shared, apart) = generator(seed, 1986), truth.spreads(pairing.differ)
+    random = generator(seed, 1986)
+    shared, apart = truth.spreads(pairing.differ)
     size = len(truth.raters[0].centres)
 
     def effects(spread: tuple) -> Floats:

@@ -97,17 +97,16 @@ def _nodes(spread: Spread, grows: bool) -> tuple[Floats, Floats, Floats, Floats]
     slope = math.copysign(min(abs(spread[1]) / sd, math.sqrt(max(spread[2], 0.0))), spread[1]) if sd else 0.0
     rest = math.sqrt(max(spread[2] - slope**2, 0.0))
     # A squared mean is heaviest two SDs out for each unit of SD.
-    (first, first_weights), (other, other_weights) = (
-        averaging_rule(max(sd, abs(slope)), 2 * sd * grows),
-        averaging_rule(rest),
-    )
+    first, first_weights = averaging_rule(max(sd, abs(slope)), 2 * sd * grows)
+    other, other_weights = averaging_rule(rest)
     return sd * first, np.add.outer(slope * first, rest * other), first_weights, other_weights
 
 
 def _numerical(family: Family, raters: Sequence[Rater], shared: Spread, apart: Spread) -> tuple[list, ...]:
     """The same by quadrature, over the shared effects and within them over the others."""
     grows = family.mean_range(raters[0].shape)[1] == math.inf
-    (moves, zero_moves, *outer), (own_moves, own_zero_moves, inner, last) = _nodes(shared, grows), _nodes(apart, grows)
+    moves, zero_moves, *outer = _nodes(shared, grows)
+    own_moves, own_zero_moves, inner, last = _nodes(apart, grows)
     weights, given, found = np.outer(*outer), [], []
     for (centre, *zero), shape in raters:
         predictors = np.add.outer(centre + moves, own_moves)[:, None]

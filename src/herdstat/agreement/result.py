@@ -132,10 +132,8 @@ class Agreement(Result):
     def limits_of_agreement(self) -> pd.DataFrame:
         """By the `mean` of a pair, the mean `difference` under the model and the limits that hold `level` of them."""
         sample = self.fit.with_rows("pair its rows").sample
-        unit, means = (
-            float(np.mean(multipliers(sample.specification, sample.variables))),
-            self.pairs.mean(axis=1).to_numpy(),
-        )
+        unit = float(np.mean(multipliers(sample.specification, sample.variables)))
+        means = self.pairs.mean(axis=1).to_numpy()
         return limits_of_agreement(self.truth, self.pairing, unit, means, self.level, self.origin.seed or 0)
 
     @property

@@ -138,11 +138,9 @@ def setting_of(
         for (predictor, matrix), row in zip(design.fixed.items(), own, strict=True):
             row[blocks.of(predictor)] = np.average(matrix.values, axis=1, weights=weights) if len(matrix.names) else 0.0
             row[-1] = np.average(design.offsets[predictor], weights=weights) if predictor in design.offsets else 0.0
-    sources, spreads, names = (
-        [],
-        np.zeros((len(blocks.terms), 3, blocks.size)),
-        [*sample.variables.groups, *pairing.differ],
-    )
+    sources = []
+    spreads = np.zeros((len(blocks.terms), 3, blocks.size))
+    names = [*sample.variables.groups, *pairing.differ]
     for term, block in enumerate(designs[0].blocks):
         grouping, z = sample.grouping(block), np.average(block.values, axis=1, weights=weights)
         factors = frozenset(name for name in names if differs(grouping, [name], sample.variables))

@@ -97,13 +97,11 @@ def _find_mode(
     """Newton's method from `mode`, which it moves. Returns −h_uu. A row of `effects` is as `integrate` describes."""
     l00, l10, l11, last = root[0, 0], root[1, 0], root[1, 1], len(effects) - 1
     z0, z1, two = effects[0, 0], effects[last, 0], float(last)
-    first0, first1, second0, second1, mixed = (
-        effects[0, 2],
-        effects[last, 2],
-        effects[0, 3],
-        effects[last, 4],
-        effects[0, 4],
-    )
+    first0 = effects[0, 2]
+    first1 = effects[last, 2]
+    second0 = effects[0, 3]
+    second1 = effects[last, 4]
+    mixed = effects[0, 4]
     u0, u1, step0, step1, best = mode[0], mode[1], 0.0, 0.0, -math.inf
     a00, a01, a11 = 1.0, 0.0, 1.0
     for _ in range(200):
@@ -353,10 +351,8 @@ def integrate(
             spread = settings[SHARPNESS] * max(spread, abs(m00))
             low, high = math.inf, -math.inf
             if spread > _STEEP and n_effects == 1 and effects[0, 0] < 0 and settings[CONCAVE] > 0.0:
-                margin, centre = (
-                    (log(float(end - begin)) + settings[LOG_TRIALS]) / abs(slope),
-                    root[0, 0] * mode[0] + shift,
-                )
+                margin = (log(float(end - begin)) + settings[LOG_TRIALS]) / abs(slope)
+                centre = root[0, 0] * mode[0] + shift
                 for row in range(begin, end):
                     knee = -(inputs[0, row] + centre) / slope
                     low, high = min(low, knee - margin), max(high, knee + margin)

@@ -44,12 +44,13 @@ class Laplace(RowLikelihood):
         self._variables = sorted(self.blocks)
         own_pairs = [(MEAN, MEAN), (MEAN, ZERO), (ZERO, ZERO)][: 2 * len(predictors) - 1]
         wanted = [FIRST + variable for variable in self._variables] + [second(*pair) for pair in own_pairs]
-        wanted += [second(predictor, v) for predictor in predictors for v in self._variables[len(predictors) :]]
+        wanted += [second(predictor, v) for predictor in predictors for v in self._variables][len(predictors) == 1 :]
         wanted += [third(*pair, variable) for pair in own_pairs for variable in self._variables]
         self._wanted, self._derivatives = np.array(wanted), np.empty((len(wanted), n_rows))
         size, ends = len(self._variables), len(self._variables) + len(own_pairs)
         self._firsts, self._seconds = self._derivatives[:size], self._derivatives[size:ends]
-        self._mixed = [[self._derivatives[wanted.index(second(p, v))] for v in self._variables] for p in predictors]
+        first = size if len(predictors) == 1 else ends
+        self._mixed = list(self._derivatives[first:][: len(predictors) * size].reshape(-1, size, n_rows))
         self._thirds = self._derivatives[len(wanted) - size * len(own_pairs) :].reshape(len(own_pairs), size, n_rows)
         self._fixed_part = np.empty((len(predictors), n_rows))
         self._predictors = self.inputs[: len(predictors)]
@@ -63,6 +64,12 @@ class Laplace(RowLikelihood):
         self._adjoint = np.zeros(len(self.effects))
         self._spares = [new_spare() for _ in self.shards]
         self._slot_steps = np.array([(s.first, s.stride, s.factor, s.predictor, s.column, -1) for s in structure.slots])
+        self._prior = Prior(structure, problem, self.parameters)
+        self._joined: dict[int, list[tuple[int, slice, Floats]]] = {0: []}
+        """By the number of joint coefficients, their predictors with their places in `effects` and their columns."""
+        for p, own in ((p, self.layout.fixed[p]) for p in predictors if len(problem.fixed[p])):
+            places = slice(len(self.u) + own.start, len(self.u) + own.stop)
+            self._joined[own.stop] = [*self._joined[own.start], (p, places, problem.fixed[p])]
         self.ridge = 0.0
         """The precision of a normal prior on the joint coefficients, which keeps starting values finite."""
 
@@ -71,7 +78,8 @@ class Laplace(RowLikelihood):
         self.beta[:] = self.parameters[: len(self.beta)]
         self._fixed_part[:] = self._predictors
         self._scales[:-1] = self.parameters[self.layout.all_roots]
-        self._prior = Prior(self.structure, self.problem, self.parameters)
+        if self.layout.correlations:
+            self._prior = Prior(self.structure, self.problem, self.parameters)
         return chains
 
     def forget(self) -> None:
@@ -87,12 +95,12 @@ class Laplace(RowLikelihood):
     # Passes over the rows.
 
     def _gather(self, steps: Ints, scales: Floats, source: Floats, rows: Floats) -> None:
-        given = (steps, scales, self.structure.index, self.structure.z)
-        x = self._x if steps is self.structure.border_steps else self.structure.z
+        index, z = self.structure.index, self.structure.z
+        x = self._x if steps is self.structure.border_steps else z
         if len(self.shards) == 1:
-            gather(*given, x, source, rows, 0, rows.shape[1])
+            gather(steps, scales, index, z, x, source, rows, 0, rows.shape[1])
         else:
-            self.on_shards(lambda shard: gather(*given, x, source, rows, *self.shards[shard]))
+            self.on_shards(lambda shard: gather(steps, scales, index, z, x, source, rows, *self.shards[shard]))
 
     def _scatter(self, steps: Ints, scales: Floats, rows: Floats, target: Floats) -> None:
         given = (steps, scales, self.structure.index, self.structure.z)
@@ -108,24 +116,21 @@ class Laplace(RowLikelihood):
         """out = [ZΛ X]ᵀ pulls."""
         out.fill(0.0)
         self._scatter(self.structure.vector_steps, self._scales, pulls, out)
-        for p in self._joined(joint):
-            out[len(self.u) :][self.layout.fixed[p]] = self.problem.fixed[p] @ pulls[p]
-
-    def _joined(self, joint: int) -> range:
-        """The predictors whose coefficients are among the first `joint`."""
-        return range(bool(joint) + (joint > self.layout.fixed[MEAN].stop))
+        for p, own, columns in self._joined[joint]:
+            np.dot(columns, pulls[p], out=out[own])
 
     def _expand(self, move: Floats, joint: int) -> Floats:
         """[ZΛ X] move, by predictor."""
         rows = np.zeros(self._predictors.shape)
         self._gather(self.structure.vector_steps, self._scales, move, rows)
-        for p in self._joined(joint):
-            rows[p] += move[len(self.u) :][self.layout.fixed[p]] @ self.problem.fixed[p]
+        for p, own, columns in self._joined[joint]:
+            rows[p] += move[own].dot(columns)
         return rows
 
     def _by_root(self, pulls: Floats, effects: Floats) -> Floats:
         """The derivatives in the roots of Σ pulls·ZΛ effects."""
-        sums, (given, multiplied, starts) = np.zeros(len(self.u)), self.structure.effects_by_cell
+        sums = np.zeros(len(self.u))
+        given, multiplied, starts = self.structure.effects_by_cell
         self._scatter(self._slot_steps, self._ones, pulls, sums)
         return np.add.reduceat(sums[given] * effects[multiplied], starts)
 
@@ -140,7 +145,7 @@ class Laplace(RowLikelihood):
         self._predictors[:] = self._fixed_part
         self._gather(self.structure.vector_steps, self._scales, self.effects, self._predictors)
         self._pulled = self._prior.times(self.u)
-        value = self.differentiate(self.inputs, self._wanted, self._derivatives) - 0.5 * float(self.u @ self._pulled)
+        value = self.differentiate(self.inputs, self._wanted, self._derivatives) - 0.5 * float(self.u.dot(self._pulled))
         return value - 0.5 * self.ridge * float(self.beta @ self.beta) if self.ridge else value
 
     def _factor(self, seconds: Floats, joint: int) -> float:
@@ -237,13 +242,14 @@ class Laplace(RowLikelihood):
             return math.nan, np.zeros(self.layout.size), None
         value, kept, exact = -self._half_log_determinant, None, self.factor
         if self.problem.clipped:
-            (seconds, kept), exact = self._clipped(), self.factor.copy()
+            seconds, kept = self._clipped()
+            exact = self.factor.copy()
             value = -self._factor(seconds, joint)
         cholesky.invert(pattern, self.factor, self.inverse, len(self.beta) - joint)
         gradient, untaken = self._gradient(self.inverse, exact, joint, True, kept)
         self._last_good[:] = self.effects
         value += self._value + self._prior.half_log_determinant + self.integrated * HALF_LOG_TWO_PI
-        return value + untaken + 0.5 * float(self.step @ self._slope), gradient, None
+        return value + untaken + 0.5 * float(self.step.dot(self._slope)), gradient, None
 
     def restriction(self, parameters: Floats, tolerance: float) -> tuple[float, Floats]:
         """−½ log det of the information on the mean's coefficients at the joint mode, which REML adds."""
@@ -286,19 +292,19 @@ class Laplace(RowLikelihood):
         leverages, by_scale = self._leverages(inverse, joint)
         leverages *= 0.5 if kept is None else 0.5 * kept
         pulls = leverages[0] * self._thirds[0]
-        for leverage, thirds in zip(leverages[1:], self._thirds[1:], strict=True):
-            pulls += leverage * thirds
+        for pair in range(1, len(leverages)):
+            pulls += leverages[pair] * self._thirds[pair]
         right, adjoint = np.empty(len(self.effects)), self._adjoint
         self._project(pulls, joint, right)
-        untaken = float(self.step @ right)
+        untaken = float(self.step.dot(right))
         cholesky.solve(self.structure.pattern, factor, right, adjoint, len(self.beta) - joint)
         if whole:  # the mode is a step short, and the rest of the way is taken to first order
             adjoint += self.step
             pulls += self._firsts
-        for moves, mixed in zip(self._expand(adjoint, joint), self._mixed, strict=True):
-            for pull, second_derivative in zip(pulls, mixed, strict=True):
-                pull += moves * second_derivative
-        gradient = self.by_parameter(list(pulls))
+        moves = self._expand(adjoint, joint)
+        for place, mixed in enumerate(self._mixed):
+            pulls += moves[place] * mixed
+        gradient = self.by_parameter(pulls)
         if len(self.u):
             # With large counts even a tiny step changes ℓ′ a lot, so ℓ′ is carried along it.
             firsts, moves = self._firsts[: len(self._mixed)], self._expand(self.step, joint)
@@ -332,11 +338,9 @@ class Restricted(Likelihood):
     def __init__(self, likelihood: Likelihood) -> None:
         self._likelihood, self._laplace = likelihood, Laplace(likelihood.problem, reml=True)
         self.problem, self.layout, self.parameters = likelihood.problem, likelihood.layout, likelihood.parameters
-        self.integrated, self.method, self.difference = (
-            self._laplace.integrated,
-            likelihood.method,
-            likelihood.difference,
-        )
+        self.integrated = self._laplace.integrated
+        self.method = likelihood.method
+        self.difference = likelihood.difference
 
     def __call__(self, free: Floats, tolerance: float = TIGHT, second: bool = False) -> Point:
         point = self._likelihood(free, tolerance)

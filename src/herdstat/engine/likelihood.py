@@ -3,9 +3,9 @@ integrated.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, count
 from typing import Any
 
 import numpy as np
@@ -60,8 +60,9 @@ class Likelihood:
         """
         x, layout = self.parameters, self.layout
         sizes = free[layout.n_fixed - self.implicit :].tolist()
-        beyond = [(abs(size) / most - 1, most) for size, most in zip(sizes, self.problem.largest_roots, strict=False)]
-        if any(excess > 0.6 for excess, _ in beyond):
+        walls = zip(count(layout.n_fixed), sizes, self.problem.largest_roots)
+        beyond = [(place, abs(size) / most - 1, most) for place, size, most in walls if abs(size) > most]
+        if beyond and max(excess for _, excess, _ in beyond) > 0.6:
             return Point(free, -math.inf, np.zeros(len(free)))
         chains = self.place(free)
         value, gradient, hessian = self._integrate(tolerance, second)
@@ -73,13 +74,12 @@ class Likelihood:
                 hessian[:, place] *= slope
                 hessian[place, place] += bend * gradient[place]
             gradient[place] *= slope
-        for place, (excess, most) in enumerate(beyond, layout.n_fixed):
-            if excess > 0:  # a wall, so that a variance that runs off ends at a maximum, which can then be named
-                value -= _WALL * excess**3
-                gradient[place] -= math.copysign(3 * _WALL * excess**2 / most, x[place])
-                if hessian is not None:
-                    hessian[place, place] -= 6 * _WALL * excess / most**2
-        if not math.isfinite(value + gradient @ gradient + (0.0 if hessian is None else np.vdot(hessian, hessian))):
+        for place, excess, most in beyond:  # a wall, so that a variance that runs off ends at a maximum and is named
+            value -= _WALL * excess**3
+            gradient[place] -= math.copysign(3 * _WALL * excess**2 / most, x[place])
+            if hessian is not None:
+                hessian[place, place] -= 6 * _WALL * excess / most**2
+        if not math.isfinite(value + gradient.dot(gradient) + (0.0 if hessian is None else np.vdot(hessian, hessian))):
             self._recover()
             return Point(free, -math.inf, np.zeros(len(free)))
         return Point(free, value, gradient[self.implicit :], None if hessian is None else -hessian, self.error)
@@ -153,19 +153,22 @@ class _FreeTerms:
         self._total = len(outcome) if weights is None else float(weights.sum())
         self._constant = self._sum(family.constants(outcome, trials))
         if problem.restraint:
-            self._prior = problem.restraint * np.atleast_2d(np.cov(problem.fixed[ZERO], aweights=problem.weights, ddof=0))
+            self._prior = problem.restraint * np.atleast_2d(
+                np.cov(problem.fixed[ZERO], aweights=problem.weights, ddof=0)
+            )
 
     def _sum(self, values: Any) -> float:
         if isinstance(values, float):
             return values * self._total
-        return float(np.add.reduce(values) if self._weights is None else values @ self._weights)
+        return float(np.add.reduce(values) if self._weights is None else values.dot(self._weights))
 
     def add(self, x: Floats, shape_of: Callable[[], Shape], gradient: Floats, hessian: Floats | None) -> float:
         """Returns their sum, and adds their derivatives."""
         problem, layout, value = self._problem, self._problem.layout, self._constant
         hessian = np.zeros((len(x), len(x))) if hessian is None else hessian
         if problem.thresholds:
-            (weights, counts), cuts = problem.thresholds, layout.fixed[MEAN]
+            weights, counts = problem.thresholds
+            cuts = layout.fixed[MEAN]
             terms = problem.family.threshold_terms(weights @ x[cuts], counts)
             value += terms[0]
             gradient[cuts] += terms[1] @ weights
@@ -179,7 +182,8 @@ class _FreeTerms:
             hessian[own, own] -= self._prior
         for place, parameter in layout.shapes.items():
             if parameter.evidence:
-                (right, wrong), chance = parameter.evidence, parameter.natural(x.item(place))[0]
+                right, wrong = parameter.evidence
+                chance = parameter.natural(x.item(place))[0]
                 value += right * math.log(chance) + wrong * math.log1p(-chance)
                 gradient[place] += right / chance - wrong / (1 - chance)
                 hessian[place, place] -= right / chance**2 + wrong / (1 - chance) ** 2
@@ -243,7 +247,8 @@ class RowLikelihood(Likelihood):
     def predict_fixed(self) -> None:
         """Set the predictors to what the coefficients and offsets give."""
         problem = self.problem
-        for row, (predictor, columns) in zip(self.inputs, problem.fixed.items(), strict=False):
+        for place, (predictor, columns) in enumerate(problem.fixed.items()):
+            row = self.inputs[place]
             np.dot(self.parameters[self.layout.fixed[predictor]], columns, out=row)
             if predictor in problem.offsets:
                 row += problem.offsets[predictor]
@@ -265,6 +270,8 @@ class RowLikelihood(Likelihood):
     def differentiate(self, inputs: Floats, wanted: Ints, out: Floats, weighted: bool = True) -> float:
         """Write the `wanted` rows of the family's table into `out`, and return the sum of the log densities."""
         given = (self.addresses, inputs, self.input_rows, wanted, self.weights if weighted else _NO_WEIGHTS, out)
+        if len(self.shards) == 1:
+            return _differentiate(*given, self.tables[0].ravel(), 0, inputs.shape[1])
         return sum(
             self.on_shards(lambda shard: _differentiate(*given, self.tables[shard].ravel(), *self.shards[shard]))
         )
@@ -283,18 +290,19 @@ class RowLikelihood(Likelihood):
             found -= moves[:, None] * third
         return found
 
-    def by_parameter(self, slopes: Sequence[Floats]) -> Floats:
+    def by_parameter(self, slopes: Floats) -> Floats:
         """From each row's derivative in each variable, the gradient in the coefficients and the family's parameters."""
         gradient = np.zeros(self.layout.size)
-        for variable, slope in zip(sorted(self.blocks), slopes, strict=True):
+        for place, variable in enumerate(sorted(self.blocks)):
             own, columns = self.blocks[variable]
-            gradient[own] = np.add.reduce(slope) if columns is None else columns @ slope
+            gradient[own] = np.add.reduce(slopes[place]) if columns is None else columns.dot(slopes[place])
         return gradient
 
     def add_products(self, seconds: Floats, hessian: Floats) -> None:
         """From each row's second derivatives in `pairs`, add those in the same parameters."""
         for (first, other), values in zip(self.pairs, seconds, strict=True):
-            (down, left), (across, right) = self.blocks[first], self.blocks[other]
+            down, left = self.blocks[first]
+            across, right = self.blocks[other]
             if left is None:
                 block: Any = np.add.reduce(values)
             else:
@@ -318,7 +326,7 @@ class Regression(RowLikelihood):
         if second:
             hessian = np.zeros((self.layout.size,) * 2)
             self.add_products(self._derivatives[len(self.blocks) :], hessian)
-        return value, self.by_parameter(list(self._derivatives[: len(self.blocks)])), hessian
+        return value, self.by_parameter(self._derivatives), hessian
 
     def scores(self, predictor: int) -> Floats:
         return self._derivatives[predictor]

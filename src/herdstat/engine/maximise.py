@@ -106,10 +106,8 @@ def ascend(
     until: Callable[[Floats], bool] | None = None,
 ) -> tuple[Point, Floats, bool]:
     """`climb`, for a likelihood."""
-    reach, vanishing = (
-        likelihood.problem.reach[likelihood.implicit :],
-        likelihood.layout.may_vanish[likelihood.implicit :],
-    )
+    reach = likelihood.problem.reach[likelihood.implicit :]
+    vanishing = likelihood.layout.may_vanish[likelihood.implicit :]
     return climb(
         with_information(likelihood),
         point,
@@ -135,7 +133,9 @@ def maximise(likelihood: Likelihood, method: Method, point: Point, inverse: Floa
             follows = None
             break
         if (inverse.diagonal() * reach**2).max() > 25.0:
-            point, inverse, _ = ascend(likelihood, point, inverse, _FLAT_GAIN if point.information is None else GAIN / 5)
+            point, inverse, _ = ascend(
+                likelihood, point, inverse, _FLAT_GAIN if point.information is None else GAIN / 5
+            )
         point = _polished(likelihood, point, inverse, vanishing)
         if likelihood.refine(point):
             point = objective(point.x, 1e-6)
@@ -165,8 +165,10 @@ def snapped(x: Floats, inverse: Floats, vanishing: Bools) -> Floats:
 def _polished(likelihood: Likelihood, point: Point, inverse: Floats, vanishing: Bools) -> Point:
     """One more step, with what is as good as zero set to zero, and exact inner iterations."""
     step = inverse @ point.gradient
-    is_exact = point.error == ROUNDING if point.information is not None else (
-        isinstance(likelihood, LinearMixed) and step @ point.gradient < GAIN / 10
+    is_exact = (
+        point.error == ROUNDING
+        if point.information is not None
+        else (isinstance(likelihood, LinearMixed) and step @ point.gradient < GAIN / 10)
     )
     is_last = is_exact and (likelihood.parameters[likelihood.implicit :] == point.x).all()
     if is_last and (snapped(point.x, inverse, vanishing) == point.x).all():
@@ -214,10 +216,8 @@ def _solution(
         parameters[:implicit] += follows @ step
         # A Gaussian model gets the usual errors of generalised least squares.
         moves = np.concatenate([follows * (not problem.family.linear), np.eye(len(step))])
-        covariance, directions = (
-            moves @ covariance @ moves.T,
-            np.hstack([np.zeros((len(directions), implicit)), directions]),
-        )
+        covariance = moves @ covariance @ moves.T
+        directions = np.hstack([np.zeros((len(directions), implicit)), directions])
         covariance[:implicit, :implicit] += likelihood.fixed_covariance()
     elif implicit:
         covariance, directions = np.full((size, size), np.nan), np.empty((0, size))

@@ -46,7 +46,7 @@ class Spectrum(NamedTuple):
 
     def positive_inverse(self, least: Floats | float = _LEAST_CURVATURE) -> Floats:
         """The inverse with each eigenvalue made positive, which turns Newton's step uphill."""
-        return (self.axes / np.maximum(np.abs(self.values), least)) @ self.axes.T
+        return (self.axes / np.maximum(np.abs(self.values), least)).dot(self.axes.T)
 
 
 def climb(
@@ -71,7 +71,7 @@ def climb(
         stretch = _STRETCH if on_tail > 1 and point.information is not None else 1.0
         if point.information is not None:
             inverse = _newton_inverse(point.information, point.gradient, reach, radius, stretch)
-        direction = inverse @ point.gradient
+        direction = inverse.dot(point.gradient)
         # From too large an SD the objective is convex, and a step overshoots zero. One of half the way is better.
         overshot = [at for at in vanishing if abs(x := point.x.item(at)) > 0.1 and direction.item(at) / x < -1.15]
         if overshot and point.information is not None:
@@ -85,7 +85,7 @@ def climb(
             direction *= 0.6 * np.abs(point.x[overshot] / direction[overshot]).min()
         if until and until(point.x + direction):
             break
-        slope = float(point.gradient @ direction)
+        slope = float(point.gradient.dot(direction))
         longest = max(map(abs, (direction * reach).tolist()), default=0.0)
         if not unforeseen_gain(point, slope, longest) >= tolerance:
             return point, inverse, slope >= 0.0
@@ -107,18 +107,20 @@ def climb(
 
 def by_bfgs(inverse: Floats, step: Floats, change: Floats, bend: float) -> Floats:
     """The inverse that maps this fall in the gradient to this step. `bend` is their product."""
-    mapped = inverse @ change
-    update = ((1 + float(change @ mapped) / bend) / 2 * step - mapped)[:, None] * (step / bend)
+    mapped = inverse.dot(change)
+    update = ((1 + float(change.dot(mapped)) / bend) / 2 * step - mapped)[:, None] * (step / bend)
     return inverse + update + update.T
 
 
-def _newton_inverse(information: Floats, gradient: Floats, reach: Floats, radius: float, stretch: float = 1.0) -> Floats:
+def _newton_inverse(
+    information: Floats, gradient: Floats, reach: Floats, radius: float, stretch: float = 1.0
+) -> Floats:
     """Each axis is held within the radius on its own, so that a flat one does not stall the others.
 
     Only long steps are stretched.
     """
     values, axes = Spectrum.of(information)
-    pulls = np.abs(gradient @ axes) * np.sqrt((reach * reach) @ (axes * axes))
+    pulls = np.abs(gradient.dot(axes)) * np.sqrt((reach * reach).dot(axes * axes))
     if stretch > 1:
         values = np.where(pulls > 0.5 * np.abs(values), values / stretch, values)
     return Spectrum(values, axes).positive_inverse(pulls / (2 * radius) + _LEAST_CURVATURE)
@@ -137,7 +139,7 @@ def _line_search(
     found, backed_off = None, False
     for _ in range(20):
         trial = objective(point.x + length * direction, inner_tolerance)
-        gain, new_slope = trial.value - point.value, float(trial.gradient @ direction)
+        gain, new_slope = trial.value - point.value, float(trial.gradient.dot(direction))
         error = max(point.error, trial.error)
         if found and not trial.value > found[0].value - error:
             break

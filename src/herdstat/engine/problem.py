@@ -40,7 +40,8 @@ class Autoregression:
         return later - 1, later
 
     def at(self, parameter: float) -> tuple[Floats, Floats, float, float]:
-        (earlier, later), size = self.links, len(self.gaps)
+        earlier, later = self.links
+        size = len(self.gaps)
         held = max(-14.0, min(8.0, parameter))
         decay = math.exp(held) * self.gaps[later]
         correlation, scale = np.exp(-decay), -1 / np.expm1(-2 * decay)
@@ -93,7 +94,9 @@ class Layout:
         self.roots = [self._add([("root", term, *cell) for cell in cells]) for term, cells in enumerate(self.cells)]
         """For each term, its lower-triangular root row by row."""
         firsts = accumulate((len(term.columns) for term in problem.terms), initial=0)
-        self.effect_cells = [(at + row, at + column) for at, own in zip(firsts, self.cells, strict=False) for row, column in own]
+        self.effect_cells = [
+            (at + row, at + column) for at, own in zip(firsts, self.cells, strict=False) for row, column in own
+        ]
         """The same, in one root of all terms' effects."""
         self.all_roots = slice(self.n_fixed, len(self.names))
         self.correlations = {

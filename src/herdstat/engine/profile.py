@@ -71,10 +71,8 @@ class Profile:
         self._slices = [slice(begin, end) for begin, end in pairwise(ends)]
         self._inverse, self._along_flat = np.zeros((2, ends[-1], ends[-1]))
         for own, solution in zip(self._slices, solutions, strict=True):
-            self._inverse[own, own], self._along_flat[own, own] = (
-                solution.usable_inverse,
-                solution.flat.T @ solution.flat,
-            )
+            self._inverse[own, own] = solution.usable_inverse
+            self._along_flat[own, own] = solution.flat.T @ solution.flat
         self.top = self._likelihood(np.concatenate([solution.parameters for solution in solutions]), TIGHT)
         vanishing = np.concatenate([solution.problem.layout.may_vanish for solution in solutions])
         self._nudges = np.minimum(0.3, 0.4 * np.sqrt(self._inverse.diagonal())) * vanishing
@@ -247,10 +245,8 @@ class Profile:
             longest = float(np.abs(step * self._reach).max())
             length = min(1.0, radius / max(longest, 1e-300))
             for _ in range(8):
-                trial, (new_value, new_slope) = (
-                    self._likelihood(x + length * step, min(0.01, gain)),
-                    rising(x + length * step),
-                )
+                trial = self._likelihood(x + length * step, min(0.01, gain))
+                new_value, new_slope = rising(x + length * step)
                 beyond = [max(self.top.value - each.value - drop, 0.0) for each in (point, trial)]
                 risen = weight * (new_value - value) + trial.value - point.value
                 if risen - (beyond[1] ** 2 - beyond[0] ** 2) / drop > -1e-3 - 0.02 * length * gain:

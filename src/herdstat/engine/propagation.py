@@ -69,10 +69,8 @@ class Propagation(Laplace):
             self.u[:] = self.step[: len(self.u)]
             cholesky.invert(pattern, self.factor, self.inverse, skip)
             leverages, by_scale = self._leverages(self.inverse, 0)
-            means, sds = (
-                self._fixed_part + self._expand(self.effects, 0),
-                np.sqrt(np.maximum(leverages[::2], _LEAST_SD**2)),
-            )
+            means = self._fixed_part + self._expand(self.effects, 0)
+            sds = np.sqrt(np.maximum(leverages[::2], _LEAST_SD**2))
             slopes = sites[0] - sites[1] * means
             value, pulls, better = self._tilt(means, sds, slopes, sites[1])
             moved = (np.abs(better[0] - better[1] * means - slopes) + np.abs(better[1] - sites[1]) * sds) * sds
@@ -85,7 +83,7 @@ class Propagation(Laplace):
             return failed
         slopes *= self._weights
         pulls[: len(slopes)] = slopes
-        gradient = self.by_parameter(list(pulls))
+        gradient = self.by_parameter(pulls)
         gradient[self.layout.all_roots] = self._by_root(slopes, self.u) - by_scale / 2
         self._prior.add_gradient(gradient, self.inverse, self.u, self.u / 2)
         value += (

@@ -83,7 +83,7 @@ class Search:
                 return start(likelihood, _off_boundaries(problem, rough.parameters, 0.05), near=True)
         if len(problem.quadrature_terms) > 1 and likelihood.method == "quadrature":
             laplace = Laplace(problem)
-            point, inverse, settled = ascend(laplace, *start(laplace, first_guess(problem)), 0.01, 30)
+            point, _, settled = ascend(laplace, *start(laplace, first_guess(problem)), 0.01, 30)
             if settled and np.abs(point.x[problem.layout.all_roots]).max() < _TRUSTED_SD:
                 return start(likelihood, _off_boundaries(problem, point.x, 0.1), near=True)
         return start(likelihood, first_guess(problem))

@@ -17,11 +17,12 @@ from scipy.special import gammainc, gammaincinv
 
 from herdstat.engine.laplace import Laplace
 from herdstat.engine.likelihood import TIGHT, Likelihood
-from herdstat.engine.linear import Conditional, LinearMixed, WorkingModel, effects_model, with_covariances, working_model
+from herdstat.engine.linear import LinearMixed
 from herdstat.engine.maximise import Solution
 from herdstat.engine.optimiser import Spectrum
 from herdstat.engine.problem import Layout, Problem, entries_of, lower_triangle, triangle
 from herdstat.engine.quadrature import Quadrature
+from herdstat.engine.working import Conditional, WorkingModel, effects_model, with_covariances, working_model
 from herdstat.families.table import DISPERSION, FIRST, second
 from herdstat.runtime.arrays import Floats, Ints, weighted_product
 
@@ -68,7 +69,11 @@ class _Directions:
         for number, term in enumerate(self.problem.terms):
             weights = [(curvatures[2 * p], z) for p, z in zip(term.predictors, term.columns, strict=True)]
             noise = [
-                term.n_levels / max(np.add.reduce(w) if z is None else weighted_product(z[None], w, z[None]).item(), 1e-4 * term.n_levels)
+                term.n_levels
+                / max(
+                    np.add.reduce(w) if z is None else weighted_product(z[None], w, z[None]).item(),
+                    1e-4 * term.n_levels,
+                )
                 for w, z in weights
             ]
             root = layout.root(self.parameters, number)
@@ -249,7 +254,8 @@ def adjust(solution: Solution) -> Adjustment | None:
     directions, roots, n = sensitivity.directions, layout.all_roots, len(sensitivity.slopes)
     if not np.isfinite(sensitivity.changes.sum() + sensitivity.covariance.sum()):
         return None
-    (values, jacobian), to_entries = variance_coordinates(layout, x), directions.to_entries
+    values, jacobian = variance_coordinates(layout, x)
+    to_entries = directions.to_entries
     from_entries = 1 / to_entries if n == 1 else np.linalg.inv(to_entries)
     picked = np.concatenate([from_entries @ jacobian[roots], jacobian[sensitivity.others]])
     observed = picked @ solution.covariance @ picked.T
@@ -313,7 +319,8 @@ def predict_effects(solution: Solution, adjustment: Adjustment | None) -> Predic
     found = model.conditional(x)
     if adjustment:
         wider = model.conditional(_at_upper_limits(problem, x, adjustment))
-        (first, other), bias = model.pairs, wider.modes - found.modes
+        first, other = model.pairs
+        bias = wider.modes - found.modes
         found = Conditional(found.modes, wider.sensitivity, wider.covariances + bias[first] * bias[other])
     return Prediction(found, model.pairs, model.places())
 

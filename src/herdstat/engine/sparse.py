@@ -220,7 +220,8 @@ class Prior:
     def times(self, u: Floats) -> Floats:
         if not self._slopes:
             return u
-        (earlier, later), size = self._structure.links, len(u)
+        earlier, later = self._structure.links
+        size = len(u)
         across = np.bincount(earlier, self.links * u[later], size) + np.bincount(later, self.links * u[earlier], size)
         return self.diagonal * u + across
 

@@ -164,14 +164,15 @@ def _rescaled(
         return None
     factors = [min(max(math.sqrt(squares / (total + 1e-3)), 0.4), 20.0) for total, _, squares in learnt]
     gain = sum(each[0] * math.log(factor) ** 2 for each, factor in zip(learnt, factors, strict=True))
-    x, first = point.x.copy(), likelihood.layout.n_fixed - likelihood.implicit
+    x, cells = point.x.copy(), likelihood.layout.effect_cells
+    first = likelihood.layout.n_fixed - likelihood.implicit
     if isinstance(likelihood, LinearMixed) and not likelihood.layout.correlations:
         left = max(1.0, likelihood.n_rows - likelihood.integrated - sum(each[0] for each in learnt))
         shrink = math.log(max((likelihood.squares - sum(each[2] for each in learnt)) / left, 1e-6))
         x[-1], gain = x[-1] + shrink, gain + 4 * left * shrink**2 + 20 * gain
     if gain < _WORTH_RESCALING:
         return None
-    x[first : first + len(cells := likelihood.layout.effect_cells)] *= [factors[c] for _, c in cells]
+    x[first : first + len(cells)] *= [factors[c] for _, c in cells]
     if isinstance(likelihood, Laplace):
         for own, factor in zip(likelihood.structure.effects_in_order, factors, strict=True):
             likelihood.u[own] /= factor
@@ -187,7 +188,9 @@ def _variance_information(
     entries = point.x[layout.n_fixed - likelihood.implicit :].tolist()
     sds = {k: entry for (k, c), entry in zip(cells, entries, strict=False) if k == c}
     roots = [1.0 + (1 + (k == c)) * math.sqrt(learnt[k][1] * learnt[c][1]) / max(sds[k] ** 2, 1e-4) for k, c in cells]
-    correlations = [1.0 + learnt[cells[layout.roots[term].start - layout.n_fixed][0]][1] / 4 for term in layout.correlations]
+    correlations = [
+        1.0 + learnt[cells[layout.roots[term].start - layout.n_fixed][0]][1] / 4 for term in layout.correlations
+    ]
     n_rows = len(problem.outcome) if problem.weights is None else float(problem.weights.sum())
     by_log = 1.0 + 0.5 * max(0.0, n_rows - sum(each[0] for each in learnt))
     by_sinh = 1.0 + 0.8 * np.count_nonzero(problem.outcome) * n_rows / len(problem.outcome)

@@ -217,7 +217,9 @@ class Family:
 
     def variance(self, predictor: Floats, shape: Shape) -> Floats:
         mean = self.mean(predictor, shape)
-        first, *others = (factor * (mean if power == 1 else mean**power) for factor, power in self.variance_powers(shape))
+        first, *others = (
+            factor * (mean if power == 1 else mean**power) for factor, power in self.variance_powers(shape)
+        )
         return sum(others, first)
 
     def above(self, value: Values, predictor: Floats, shape: Shape) -> Floats:

@@ -7,7 +7,6 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from herdstat.runtime.arrays import BLOCK, Floats, weighted_product
 
-
 _COLLINEAR = 1e-11  # the share of a column's variance that the earlier ones leave
 
 

@@ -96,7 +96,7 @@ def with_row_for_each_animal(described: DescribedRows) -> DescribedRows:
 
 
 def check(described: DescribedRows, origin: Origin, simulations: int | None, seed: int, jobs: int | None) -> Checks:
-    """Unless their number is given, each check gets simulated outcomes only until it is settled one way or the other."""
+    """Unless their number is given, outcomes are simulated for each check only until it is settled either way."""
     described.model.require_converged("check its residuals")
     if simulations is not None:
         require_whole("simulations", simulations, _FEWEST, MOST_DRAWS)
@@ -185,34 +185,26 @@ def _verdict(described: DescribedRows, discrepancies: Discrepancies, trial: _Tri
     elif name == "outliers":
         values = float(trial.statistics[0, 1]), float(trial.statistics[1:, 1].mean())
         counted = f"{values[0]:,.0f} with a chance under 1 in 1,000, where {values[1]:,.1f} are expected"
-        good, bad = (
-            f"No more outliers than the model expects: {counted}.",
-            f"Some values are more extreme than the model allows: {counted}.",
-        )
+        good = f"No more outliers than the model expects: {counted}."
+        bad = f"Some values are more extreme than the model allows: {counted}."
         advice = "Mend any other misfit first, since it can cause this. If they remain, look for slips in the data."
     elif name == "zeros by group":
-        good, bad = (
-            f"The zeros are spread over the levels of {subject} as the model expects.",
-            f"The share of zeros differs between the levels of {subject} more than the model allows.",
-        )
+        good = f"The zeros are spread over the levels of {subject} as the model expects."
+        bad = f"The share of zeros differs between the levels of {subject} more than the model allows."
         is_missing = model.family.zero_name and model.specification.zero
         advice = f"Add (1|{subject}) to zero, or leave zero out." if is_missing else _other_family(described, "zeros")
     elif name == "serial correlation":
         time, group = discrepancies.series_names
-        good, bad = (
-            f"Rows of one {group} that are close in {time} are no more alike than the model expects.",
-            f"Rows of one {group} that are close in {time} are more alike than the model allows.",
-        )
+        good = f"Rows of one {group} that are close in {time} are no more alike than the model expects."
+        bad = f"Rows of one {group} that are close in {time} are more alike than the model allows."
         has_slope = any(time in term.names and not term.is_serial for term in model.estimates.blocks.terms)
         further = (
             "The model has all that herdstat offers for this" if has_slope else f"Try a random slope for {time} too"
         )
         advice = f"Add {subject} to the formula." if subject else f"{further}."
     elif name == "changing spread":
-        good, bad = (
-            "The spread changes with the mean and the predictors as the model expects.",
-            f"The spread changes with {subject or 'the mean'} in a way that the model does not allow.",
-        )
+        good = "The spread changes with the mean and the predictors as the model expects."
+        bad = f"The spread changes with {subject or 'the mean'} in a way that the model does not allow."
         modelled = {name for term in getattr(model.columns.get(DISPERSION), "terms", ()) for name in term.columns}
         can_model = subject and model.family.dispersion and subject not in modelled
         start = f"{model.specification.dispersion} +" if modelled else "~"
@@ -222,10 +214,8 @@ def _verdict(described: DescribedRows, discrepancies: Discrepancies, trial: _Tri
             else _other_family(described, "" if subject else "spread")
         )
     else:
-        good, bad = (
-            "No missed curve was found in the numeric predictors.",
-            f"The effect of {subject} is curved in a way that the model misses.",
-        )
+        good = "No missed curve was found in the numeric predictors."
+        bad = f"The effect of {subject} is curved in a way that the model misses."
         columns = sum(term.columns == {subject} for term in model.columns[MEAN].terms)
         advice = f"Try ns({discrepancies.written[subject]}, df={columns + 2}) for {subject}."
     return Check(name, *values, trial.p, passed, good if passed else bad, "" if passed else advice)
@@ -286,10 +276,8 @@ def quantile_residuals(described: DescribedRows, simulations: int, seed: int, mo
     chosen = evenly_spaced(sample.n_rows, most or sample.n_rows)
     rows, outcome = fitted_rows(sample).take(chosen), sample.outcome.values[chosen]
     predictors = rows.predictors(model, model.estimates.vector)
-    simulator, (below, ties) = (
-        Simulator(model.family, predictors.shape, predictors.centres, []),
-        np.zeros((2, len(outcome))),
-    )
+    simulator = Simulator(model.family, predictors.shape, predictors.centres, [])
+    below, ties = np.zeros((2, len(outcome)))
     for batch in batches_of(simulations, len(outcome)):
         simulated = simulator.draws(random, len(batch))
         below += (simulated < outcome).sum(axis=0)

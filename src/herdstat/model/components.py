@@ -242,7 +242,8 @@ def _basis(sample: Sample, piece: Piece, predictor: int, whole: dict[int, Basis]
 
 def _term(sample: Sample, number: int, piece: Piece, rows: Ints | slice) -> tuple[Term, Floats, float]:
     """With the map from its effects to the user's, and the unit of time of a serial one."""
-    block, (levels, n_levels) = sample.design.blocks[number], sample.levels(number)
+    block = sample.design.blocks[number]
+    levels, n_levels = sample.levels(number)
     predictors, name = tuple(map(piece.predictors.index, block.predictors)), sample.grouping(block).name
     if number in sample.series:
         gaps = sample.series[number].gaps

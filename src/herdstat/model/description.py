@@ -113,7 +113,8 @@ class DescribedRows:
             for name in each.columns
         }
         for term in terms if model.family.zero_name and model.summary.converged else ():
-            (name, *others), is_alone = term.columns, sum(bool(other.columns & term.columns) for other in terms) == 1
+            name, *others = term.columns
+            is_alone = sum(bool(other.columns & term.columns) for other in terms) == 1
             column = variables.column(name)
             names = [
                 each

@@ -120,7 +120,8 @@ class Discrepancies:
 
         The outcomes are stacked as one data set with groups of their own, so that the engine is set up only once.
         """
-        simulator, (count, size) = self.simulator, outcomes.shape
+        simulator = self.simulator
+        count, size = outcomes.shape
         fixed = np.tile(simulator.fixed, count)
         if not simulator.terms:
             return fixed.reshape(-1, count, size)
@@ -140,7 +141,9 @@ class Discrepancies:
 
 def _stacked(simulator: Simulator, count: int, rows: Ints, cuts: Ints | None) -> tuple[Problem, Floats, Ints | None]:
     """A problem of that many copies with nothing left to estimate, its parameters, and the order of its rows."""
-    (copy, source), family, shape = np.divmod(rows, simulator.fixed.shape[1]), simulator.family, simulator.shape
+    copy, source = np.divmod(rows, simulator.fixed.shape[1])
+    family = simulator.family
+    shape = simulator.shape
     offsets = {predictor: values[source] for predictor, values in enumerate(simulator.fixed)}
     if cuts is not None:
         offsets[MEAN] = offsets[MEAN] - shape.thresholds[cuts]

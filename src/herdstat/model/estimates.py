@@ -166,7 +166,7 @@ class Estimates:
             return np.full(len(jacobian), np.inf)
         few, slopes = self.few_groups, jacobian[:, : self.blocks.n_coefficients]
         changes = _quadratic(few.components, slopes) / (_quadratic(self._wald_of_coefficients, slopes) + 1e-300)
-        found = np.maximum(2 / (np.add.reduce(np.minimum(changes * changes, 81.0)) + 1e-300), 1.0)
+        found = np.maximum(2 / (np.add.reduce(np.minimum(np.abs(changes), 9.0) ** 2) + 1e-300), 1.0)
         found[found > _ENDLESS_DF] = np.inf
         return np.minimum(found, few.most_df)
 
@@ -187,10 +187,8 @@ class Estimates:
             @ few.components
             @ slopes.T
         )
-        of_trace, of_square = (
-            float((changes.trace(axis1=1, axis2=2) ** 2).sum()),
-            float(np.einsum("mij,mji", changes, changes)),
-        )
+        of_trace = float((changes.trace(axis1=1, axis2=2) ** 2).sum())
+        of_square = float(np.einsum("mij,mji", changes, changes))
         wishart = max((size * of_square - of_trace) / (size * (size + 2) * (size - 1)), 0.0)
         common = max((of_square - size * (size + 1) * wishart) / (2 * size), 0.0)
         if (wishart + common) * _ENDLESS_DF < 1:
@@ -215,7 +213,8 @@ def _quadratic(matrices: Floats, rows: Floats) -> Floats:
 
 def root_of(covariance: Floats) -> Floats:
     """The lower-triangular root of a covariance matrix, which may be singular."""
-    root, entries = np.zeros(covariance.shape).tolist(), covariance.tolist()
+    entries = covariance.tolist()
+    root = [[0.0] * len(entries) for _ in entries]
     for row, column in lower_triangle(len(root)):
         left = entries[row][column] - sum(root[row][k] * root[column][k] for k in range(column))
         if row > column and root[column][column]:

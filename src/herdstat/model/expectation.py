@@ -81,7 +81,8 @@ class _Average:
     """Nodes for new groups' effects on the mean predictor, and at each the mean chance of passing the zero part."""
 
     def __init__(self, measure: Measure, predictors: Predictors) -> None:
-        (centre, *zero), (variance, *of_zero) = predictors.centres, predictors.covariances
+        centre, *zero = predictors.centres
+        variance, *of_zero = predictors.covariances
         sd = np.sqrt(variance)
         self.measure, widest = measure, float(sd.max(initial=0.0))
         if measure.is_exponential or measure.is_linear or not widest:

@@ -74,7 +74,8 @@ def critical_values(df: Floats, level: float) -> Floats:
     require_proportion("level", level)
     if len(df) > 200:  # the quantile is slow, and smooth in 1/df
         at = np.sqrt(np.fmin(1 / df, 1.0)) * (_GRID - 1)
-        places, (logs, slopes) = at.astype(np.intp), _log_critical_values(level)
+        places = at.astype(np.intp)
+        logs, slopes = _log_critical_values(level)
         return np.exp(logs.take(places) + (at - places) * slopes.take(places))
     return np.where(df < _LARGE_DF, stdtrit(np.fmin(df, _LARGE_DF), (1 + level) / 2), ndtri((1 + level) / 2))
 
@@ -131,7 +132,11 @@ def infer(
     critical *= se
     lower, upper = estimate - critical, estimate + critical
     # Without an error, it is so far out that its gradient has underflowed.
-    if len(estimates.flat) and (is_loose := is_loose | (se == 0)).any() and len(edges := model.particulars.edges.vectors):
+    if (
+        len(estimates.flat)
+        and (is_loose := is_loose | (se == 0)).any()
+        and len(edges := model.particulars.edges.vectors)
+    ):
         at_edges = np.array([estimand(edge).values for edge in edges])
         rises, falls = at_edges.max(axis=0) > values + _RETURNED, at_edges.min(axis=0) < values - _RETURNED
         # Far out, the likelihood's fall is proportional to the rate.

@@ -300,7 +300,8 @@ def contrast(
     model: Model, grid: ReferenceGrid, means: Floats, pairs: Ints, method: Procedure, together: bool = True
 ) -> Floats:
     """(pairs, `CONTRAST_COLUMNS`). Ratios lead, unless the means are on a plain scale or are scores."""
-    (own, other), found = pairs.T, np.full((len(pairs), len(CONTRAST_COLUMNS)), np.nan)
+    own, other = pairs.T
+    found = np.full((len(pairs), len(CONTRAST_COLUMNS)), np.nan)
     logs, plain_scale = grid.on_scale(Link(0.0, math.inf)), grid.on_scale(Link(-math.inf, math.inf))
 
     def differences(of: Estimand, chosen: Ints | slice = slice(None)) -> Estimand:
@@ -359,7 +360,8 @@ def _difference_limits(
     """The extremes of the difference over the ellipse in which the two log means lie, so that it is zero just where the
     ratio is 1.
     """
-    estimates, (own, other) = model.estimates, pairs.T
+    estimates = model.estimates
+    own, other = pairs.T
     apart, both = logs.jacobian[own] - logs.jacobian[other], (logs.jacobian[own] + logs.jacobian[other]) / 2
     with np.errstate(all="ignore"):
         slope = np.nan_to_num(np.einsum("ij,ij->i", apart @ estimates.covariance, both) / estimates.variances(apart))
@@ -466,7 +468,8 @@ class Means(Result):
 
         Limits and p-values are simultaneous within each level of `by`. A curve has no contrasts.
         """
-        (*by, (_, of)), (own, other) = self._columns.items(), self.adjusted.pairs.T
+        *by, (_, of) = self._columns.items()
+        own, other = self.adjusted.pairs.T
         named = {"level": of[own], "against": of[other]} | {name: values[own] for name, values in by}
         return pd.DataFrame(named | dict(zip(CONTRAST_COLUMNS, self.adjusted.contrasts.T.copy(), strict=True)))
 

@@ -110,12 +110,11 @@ def trials_of(specification: Specification, variables: Variables) -> Floats | No
 
 
 def outcome_of(specification: Specification, variables: Variables, meaning: Meaning) -> Outcome:
-    (first, *others), family = specification.mean_formula.outcome, specification.family
+    first, *others = specification.mean_formula.outcome
+    family = specification.family
     is_quotient = specification.has_trials and first.ratio and not (others or specification.trials)
-    values, column = (
-        variables.evaluate_numbers(first.ratio[0] if first.ratio and is_quotient else first),
-        first.columns[0],
-    )
+    values = variables.evaluate_numbers(first.ratio[0] if first.ratio and is_quotient else first)
+    column = first.columns[0]
     place = f"In {variables.table.source}, the outcome '{specification.outcome_name}'"
     if values.ndim > 1:
         raise DataError(f"{place} has several columns; it must have one.")

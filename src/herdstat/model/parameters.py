@@ -41,7 +41,11 @@ def infer_coefficients(model: Model, level: float = 0.95) -> Inferred:
     is_loose = estimates.unidentified[:size]
     if len(estimates.aliases) or len(estimates.flat):
         estimates = replace(estimates, aliases=estimates.aliases[:0], flat=estimates.flat[:0])
-    found = infer(model if estimates is model.estimates else replace(model, estimates=estimates), partial(_coefficients, size), level)
+    found = infer(
+        model if estimates is model.estimates else replace(model, estimates=estimates),
+        partial(_coefficients, size),
+        level,
+    )
     if not is_loose.any():
         return found
     found = Inferred(*(np.where(is_loose, np.nan, column) for column in vars(found).values()))
@@ -117,10 +121,8 @@ def find_intervals(
     model.require_converged("find intervals")
     require_proportion("level", level)
     if method == "wald":
-        estimates, specification = (
-            replace(model.estimates, few_groups=None),
-            replace(model.specification, interval=method),
-        )
+        estimates = replace(model.estimates, few_groups=None)
+        specification = replace(model.specification, interval=method)
         model = replace(model, estimates=estimates, specification=specification)
     elif estimation and method == "t" and model.specification.interval == "wald":
         model = Model.of(estimation := estimation.for_few_groups)
@@ -233,7 +235,8 @@ def _exp(value: float) -> float:
 
 
 def random_rows(model: Model, intervals: Intervals) -> list[Row]:
-    (blocks, vector), rows = (model.estimates.blocks, model.estimates.vector), list[Row]()
+    blocks, vector = model.estimates.blocks, model.estimates.vector
+    rows = list[Row]()
     limits = iter(intervals.limits[:, blocks.n_coefficients :].T.tolist())
     for number, term in enumerate(blocks.terms):
         covariance = blocks.covariance(vector, number).tolist()

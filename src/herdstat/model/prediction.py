@@ -72,10 +72,8 @@ def _predicted(model: Model, rows: Rows, exceed: float | None, level: float) -> 
 
 def _with_limits(model: Model, rows: Rows, measure: Measure, level: float) -> tuple[Floats, Floats, Floats]:
     """The interval is symmetric on the scale that respects the range."""
-    link, (values, gradient, variance) = (
-        Link(measure.low, measure.high),
-        linearise(model, rows, measure, model.estimates.vector),
-    )
+    link = Link(measure.low, measure.high)
+    values, gradient, variance = linearise(model, rows, measure, model.estimates.vector)
     found, slopes = link.of(values, gradient.T)
 
     def estimand(vector: Floats) -> Quantities:

@@ -284,7 +284,8 @@ class Fit(Result):
         reference: int | str | None = "pairs" if axes[0].levels or of in at or len(axes[0]) == 2 else None
         if against is not None:
             chosen = axis_of(model, variables, of, [against])
-            values, (value,) = axes[0].levels or axes[0].numbers, chosen.levels or chosen.numbers
+            values = axes[0].levels or axes[0].numbers
+            (value,) = chosen.levels or chosen.numbers
             if value not in values or reference is None:
                 raise HerdstatError(
                     f"against must be one of the values of '{of}' that are compared. List those with at."

@@ -258,7 +258,8 @@ def _slips(sample: Sample) -> list[str]:
             )
     for term in dict.fromkeys(sample.design.fixed[MEAN].terms):
         if len(term.variables) == len(term.columns) == 1:
-            (name,), levels = term.columns, sample.variables.coding.levels.get(term.text, ())
+            (name,) = term.columns
+            levels = sample.variables.coding.levels.get(term.text, ())
             is_label = bool(_NAME_OF_LABEL.fullmatch(name))
             if len(levels) >= 10 and (is_label or sample.n < 4 * len(levels)):
                 slips.append(

@@ -129,10 +129,8 @@ def require_usual_family_suits(estimation: Estimation) -> None:
         return
     model, outcome = Model.of(estimation), sample.outcome.values
     centres, _, shape = fitted_rows(sample).predictors(model, model.estimates.vector)
-    mean, weights = (
-        model.family.mean(centres[0], shape),
-        1.0 if sample.outcome.weights is None else sample.outcome.weights,
-    )
+    mean = model.family.mean(centres[0], shape)
+    weights = 1.0 if sample.outcome.weights is None else sample.outcome.weights
     df = (
         sample.n
         - estimation.summary.n_parameters

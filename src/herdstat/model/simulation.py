@@ -110,11 +110,9 @@ class Refit(NamedTuple):
 
 def refitted(estimation: Estimation, outcome: Floats) -> Refit | None:
     """The same model of another outcome: quickly from its estimates, and failing that from scratch."""
-    sample, component, solution = (
-        estimation.sample.with_outcome(outcome),
-        estimation.translation.components[0],
-        estimation.solutions[0],
-    )
+    sample = estimation.sample.with_outcome(outcome)
+    component = estimation.translation.components[0]
+    solution = estimation.solutions[0]
     family, trials = sample.family, 1.0 if sample.outcome.trials is None else sample.outcome.trials
     if family.says_nothing(outcome, trials) or len(np.unique(outcome) if sample.outcome.meaning.scores else ()) < len(
         sample.outcome.meaning.scores or ()

@@ -87,7 +87,8 @@ def maximise_likelihood(
         sample = replace(sample, design=replace(sample.design, fixed=fixed))
     estimation, size = estimate(sample), int(kept.sum())
     estimates, converged = estimation.estimates, estimation.summary.converged
-    unbounded, (variance,) = np.zeros(len(kept), bool), estimates.blocks.variances
+    unbounded = np.zeros(len(kept), bool)
+    (variance,) = estimates.blocks.variances
     unbounded[kept] = estimates.unidentified[:size]
     # Rows: the estimate, its standard error and its limits. Columns: the kept terms and the herd SD.
     summary = np.full((4, size + 1), np.nan)
@@ -123,7 +124,8 @@ def _likely_parameters(estimates: Estimates, count: int, random: np.random.Gener
 
     The variance comes from its mean square, which is χ², and the same χ² gives the coefficients the tails of a t.
     """
-    size, (place,) = estimates.blocks.n_coefficients, estimates.blocks.variances
+    size = estimates.blocks.n_coefficients
+    (place,) = estimates.blocks.variances
     scores = representatives(random.standard_normal((count, size + 1)), count, np.zeros(size + 1), np.eye(size + 1))
     of_terms, of_variance = scores[:, :size], scores[:, size]
     covariance, variance = estimates.covariance, estimates.vector[place]
@@ -158,10 +160,8 @@ def _with_skew(normal: RiskEstimates, animals: Animals, basis: Basis, random: np
     if before.herd_sd.item():  # without herd effects, only the prior speaks of their shape
         mode = max(map(posterior.mode, _SKEW_STARTS), key=lambda mode: round(mode.top.value, 3))
         after, converged = posterior.parameters(mode.top.x[None]), mode.converged
-        error, loglik = (
-            np.sqrt(mode.covariance[posterior.rank + 1, -1]),
-            posterior.loglik(mode.top.x) + _log_ways(animals),
-        )
+        error = np.sqrt(mode.covariance[posterior.rank + 1, -1])
+        loglik = posterior.loglik(mode.top.x) + _log_ways(animals)
 
     def moved(sets: Parameters, scores: Floats | float) -> Parameters:
         scale = after.herd_sd / before.herd_sd if before.herd_sd.item() else 1.0
@@ -182,7 +182,9 @@ def _with_skew(normal: RiskEstimates, animals: Animals, basis: Basis, random: np
 
 def rows_of(sample: Sample, rows: Ints) -> Sample:
     """Under the same coding, so that a model of some herds can score the others."""
-    variables, outcome, (block,) = sample.variables.take(rows), sample.outcome, sample.design.blocks
+    variables = sample.variables.take(rows)
+    outcome = sample.outcome
+    (block,) = sample.design.blocks
     outcome = Outcome(outcome.values[rows], None if outcome.trials is None else outcome.trials[rows])
     groupings = {frozenset(block.group): group_by(block.group, variables.groups)}
     return Sample(sample.specification, variables, outcome, sample.design.take(rows), groupings)

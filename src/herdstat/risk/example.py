@@ -23,7 +23,8 @@ def simulated_survey(random: np.random.Generator, effects: Floats, n_cows: int =
     """Cows in herds with these effects. Herds have at least three cows."""
     n_herds, weights = len(effects), random.gamma(4.0, size=len(effects))
     herd = np.repeat(np.arange(n_herds), 3 + random.multinomial(n_cows - 3 * n_herds, weights / weights.sum()))
-    shared, (acetone, bhba, ratio) = random.standard_normal(n_cows), random.standard_normal((3, n_cows))
+    shared = random.standard_normal(n_cows)
+    acetone, bhba, ratio = random.standard_normal((3, n_cows))
     cows = pd.DataFrame(
         {
             "herd": np.array([f"H{number + 1:03}" for number in range(n_herds)], object)[herd],

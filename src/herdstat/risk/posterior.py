@@ -61,10 +61,8 @@ class Posterior:
             self.prior_sds = WEAK_SD / np.maximum(spreads, 1e-100)
             self._to_scores = basis.transform / self.prior_sds[:, None]
             if has_intercept:  # its prior is on the log odds of the average animal, so a column's origin is immaterial
-                self._to_scores[0], self._shift[0] = (
-                    means @ basis.transform / WEAK_SD,
-                    animals.offset @ shares / WEAK_SD,
-                )
+                self._to_scores[0] = means @ basis.transform / WEAK_SD
+                self._shift[0] = animals.offset @ shares / WEAK_SD
                 self.prior_sds[0] = np.inf
 
     def __call__(self, points: Floats, with_gradient: bool = False) -> tuple[Floats, Floats]:
@@ -157,7 +155,8 @@ class Subsampled:
         self._bend = mode.information - self._part.information(own, mode.covariance)
 
     def __call__(self, points: Floats, with_gradient: bool = False) -> tuple[Floats, Floats]:
-        (value, gradient), away = self._part(points, with_gradient), points - self._centre
+        value, gradient = self._part(points, with_gradient)
+        away = points - self._centre
         pull = away @ self._bend
         value += ((self._slope - pull / 2) * away).sum(axis=1)
         return value, gradient + self._slope - pull if with_gradient else gradient
@@ -241,7 +240,8 @@ class Normalised:
     def __call__(self, scores: Floats, with_gradient: bool = False) -> tuple[Floats, Floats]:
         points, growths = self._mapped(scores)
         turned = growths / (1 + growths)
-        (value, gradient), added = self._density(points, with_gradient), self._turns * turned
+        value, gradient = self._density(points, with_gradient)
+        added = self._turns * turned
         slopes = self._first + np.add.reduce(added)
         if with_gradient:
             gradient = gradient @ self._axes.T * slopes + _SHARPNESS * np.add.reduce(added - added * turned) / slopes

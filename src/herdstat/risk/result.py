@@ -330,10 +330,8 @@ class RiskModel(Result):
         given = locals()
         table, outlooks = self._request(given, cutoff is None).of_herds(alarm, cutoff)
         inputs = inputs_of(cows, tested, *(opinion if isinstance(opinion, list | tuple) else [opinion]))
-        call, notes = (
-            self.origin.call + call_text(RiskModel.herd_report, given),
-            self._with_caution(table).attrs["notes"],
-        )
+        call = self.origin.call + call_text(RiskModel.herd_report, given)
+        notes = self._with_caution(table).attrs["notes"]
         origin = replace(self.origin, call=call, notes=tuple(notes), inputs=self.origin.inputs + inputs)
         return HerdReport(
             origin=origin, settings=self.settings, alarm=alarm, level=level, outlooks=outlooks, _table=table

@@ -113,7 +113,8 @@ class HamiltonianChains:
     def advance(self, draws: int, tuning: bool = False) -> Floats:
         """(chains, draws, size)"""
         random, places = self._random, self._shape.whitened(self._points)
-        kept, (values, forces) = np.empty((len(places), draws, places.shape[1])), self._departure(places)
+        kept = np.empty((len(places), draws, places.shape[1]))
+        values, forces = self._departure(places)
         for draw in range(draws):
             # Steps of many lengths get into narrow corners, and break the rhythm of a periodic path.
             leaps = min(math.ceil(_TURN / self._step - random.random()), _MOST_LEAPS) or 1

@@ -59,7 +59,8 @@ def learn_experts(estimate: Parameters, animals: Animals, opinions: pd.DataFrame
     """Only the opinions on the herds of `animals` count."""
     if opinions.empty or (opinions := opinions[animals.sizes[opinions["herd"]] > 0]).empty:
         return ()
-    grid, (herds, places) = EffectGrid(estimate), np.unique(opinions["herd"], return_inverse=True)
+    grid = EffectGrid(estimate)
+    herds, places = np.unique(opinions["herd"], return_inverse=True)
     rows = np.flatnonzero(np.isin(animals.herd, herds))
     rows = rows[np.argsort(animals.herd[rows], kind="stable")]
     logs = grid.log_likelihoods(animals, rows, np.searchsorted(herds, animals.herd[rows]))[:, 0]
@@ -129,7 +130,8 @@ def rate_herds(
             posterior = [(stated, 1.0)]
             source = f"{stated:.2f} on the scale of {levels}, as stated, with levels of equal size"
         notes.append(f"{who} has a trust of {source}.")
-        (given, places), (trusts, chances) = np.unique(level[rows], return_inverse=True), np.transpose(posterior)
+        given, places = np.unique(level[rows], return_inverse=True)
+        trusts, chances = np.transpose(posterior)
         kind[rows] = len(logs) + places
         logs += [logsumexp(log_chance(MIDDLES[:, None], edges[at - 1], edges[at], trusts), 1, chances) for at in given]
         if stated == 1:

@@ -107,7 +107,8 @@ class Validation(Result):
             flagged = animals.totals(flags[0] * animals.trials)[present]
             tally(name, "count", flagged > most, exact=int((flagged == cases).sum()))
         for name, outlook in self.scores.outlooks.items():
-            (lower, upper, chance), seen = outlook[:, present], cases / sizes
+            lower, upper, chance = outlook[:, present]
+            seen = cases / sizes
             tally(name, "probability", chance > 0.5, coverage=np.mean((lower <= seen) & (seen <= upper)))
         return pd.DataFrame(rows).astype({"exact": "Int64"})
 
@@ -220,7 +221,8 @@ def second_study(
     sheet: str | int | None,
 ) -> StudyData:
     every, variables = read_results(settings, facts.coding, data, sheet)
-    (animals, notes), herds = in_named_herds(every, variables, settings.herd_column), settings.nouns.herds
+    animals, notes = in_named_herds(every, variables, settings.herd_column)
+    herds = settings.nouns.herds
     notes += far_outside(facts.ranges, variables, "risks")[1]
     if (seen := pd.Index(animals.labels).isin(first.animals.labels if first else [])).any():
         notes.append(

@@ -126,10 +126,8 @@ class _KernelCache(caching.NullCache):
             warnings.warn(f"{self._function.__qualname__} holds an address, so it cannot be cached.", stacklevel=1)
         elif path := self._path(sig, cres.target_context):
             signatures = {name: callee.signatures for name, callee in self._callees().items()}
-            content, draft = (
-                serialize.dumps((signatures, cres._reduce())),
-                path.with_suffix(f".{secrets.token_hex(8)}.tmp"),
-            )
+            content = serialize.dumps((signatures, cres._reduce()))
+            draft = path.with_suffix(f".{secrets.token_hex(8)}.tmp")
             try:
                 with suppress(OSError):
                     path.parent.mkdir(exist_ok=True)

@@ -59,7 +59,8 @@ class Power(Result):
         """
         frame = pd.DataFrame(self._rows)
         reached = frame.pop("reached").to_numpy()
-        share, (lower, upper) = reached / self.replicates, exact_limits(reached, self.replicates, 0.95)
+        share = reached / self.replicates
+        lower, upper = exact_limits(reached, self.replicates, 0.95)
         found = {"power": share, "lower": lower, "upper": upper, "se": np.sqrt(share * (1 - share) / self.replicates)}
         return pd.concat([frame.iloc[:, :2].assign(**found), frame.iloc[:, 2:]], axis=1)
 

@@ -86,7 +86,8 @@ def errors(figure: Figure, result: "Study") -> None:
 
 def surface(figure: Figure, result: "Study") -> None:
     """For the first estimator, a panel for each combination of the other truths."""
-    table, (across, along) = result.table, surface_axes(result)
+    table = result.table
+    across, along = surface_axes(result)
     table = table[table["estimator"] == table["estimator"].iloc[0]]
     others = [name for name in result.varied if name not in (across, along)]
     panels = list(table.groupby(others))[:4] if others else [((), table)]

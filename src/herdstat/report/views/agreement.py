@@ -93,7 +93,8 @@ def _observed(result: "Agreement") -> list[str]:
     """What two fixed raters' own pairs show, since a model of skewed values can put its coefficient far from theirs."""
     if len(result.raters) != 2 or result.fit.model.meaning.scores or len(pairs := result.pairs) < 3:
         return []
-    (first, second), differences = result.raters, pairs["second"] - pairs["first"]
+    first, second = result.raters
+    differences = pairs["second"] - pairs["first"]
     covariance = pairs.cov(ddof=0).iloc[0, 1]
     plain = 2 * covariance / (2 * covariance + (differences**2).mean() or 1.0)
     return [

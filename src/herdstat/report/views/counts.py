@@ -55,10 +55,8 @@ def comparison(result: Comparison) -> Document:
 
 def _choice(result: Comparison) -> str:
     best, name = result.ranked[0], result.criterion.upper()
-    text, rows = (
-        f"Use the {best.model.family.title} model ({best.family}).",
-        rows_and_groups(best.model, best.description),
-    )
+    text = f"Use the {best.model.family.title} model ({best.family})."
+    rows = rows_and_groups(best.model, best.description)
     gaps = {fit.family: getattr(fit, result.criterion) - getattr(best, result.criterion) for fit in result.ranked[1:]}
     if not gaps:
         return f"{text} It is the only one that {'converged' if result.failures else 'was tried'}, on {rows}."

@@ -110,12 +110,14 @@ def contrast_sentence(model: Model, found: Adjusted) -> str:
         return f"These data cannot estimate how the {measure(model)} changes with {found.of.name} alone"
 
     def compared(place: int) -> str:
-        (own, where), (other, _) = names[pairs[place][0]], names[pairs[place][1]]
+        own, where = names[pairs[place][0]]
+        other, _ = names[pairs[place][1]]
         words = [] if len(found.of) == 2 and where else [f"for {own} against {other}"]
         return " ".join([contrast_text(model, rows[place]), *words, *([f"at {where}"] if where else [])])
 
     if len(pairs) == 1:
-        (own, other), at = pairs[0], "for" if found.of.levels else "at"
+        own, other = pairs[0]
+        at = "for" if found.of.levels else "at"
         first, second = (
             f"{mean_text(model, found.means[cell, 0])} {at} {found.of.name} {names[cell][0]}" for cell in (own, other)
         )

@@ -96,13 +96,12 @@ def _pages(result: "HerdReport", pages: list[tuple[Row, "HerdOutlook"]], drawn_f
 
 
 def _page(result: "HerdReport", row: Row, outlook: "HerdOutlook", with_figure: bool) -> Document:
-    nouns, name, alarm, size = (
-        result.settings.nouns,
-        result.settings.outcome_name,
-        _stated(result.alarm),
-        row["animals"],
-    )
-    expected, (low, high) = row["prevalence"] * size, (round(row[end] * size) for end in ("lower", "upper"))
+    nouns = result.settings.nouns
+    name = result.settings.outcome_name
+    alarm = _stated(result.alarm)
+    size = row["animals"]
+    expected = row["prevalence"] * size
+    low, high = (round(row[end] * size) for end in ("lower", "upper"))
     words = outlook_of(row["p_alarm"])
     over = f"more than {alarm} of these {nouns.animals} are cases of {name}"
     headline = f"It is uncertain whether {over}" if words == "uncertain" else f"It is {words} that {over}"
