@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from herdstat.report.wording import interval, listed, number, p_phrase, p_value, percent, plural, with_limits
+from herdstat.results.wording import interval, listed, number, p_phrase, p_value, percent, plural, with_limits
 
 
 @pytest.mark.parametrize(

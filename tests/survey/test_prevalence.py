@@ -167,3 +167,20 @@ def test_the_command_matches_the_call_and_needs_no_compiler(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out) == expected.to_dict()
     code = f"import sys; from herdstat.cli.main import run; sys.exit(run({words}) or 'numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_rounded_proportions_with_trials_are_the_numbers_that_they_stand_for():
+    data = pd.DataFrame({"sick": [1, 0, 5, 12, np.nan], "tested": [3, 9, 7, 12, 4]})
+    data["share"] = (data["sick"] / data["tested"]).round(2)
+    assert hs.prevalence(data, "share", trials="tested").table.equals(
+        hs.prevalence(data, "sick", trials="tested").table
+    )
+    with pytest.raises(hs.HerdstatError, match=r"row 0: the proportion 0\.5 is no whole number of events out of 3"):
+        hs.prevalence(data.assign(share=0.5), "share", trials="tested")
+
+
+def test_clusters_are_called_by_their_column():
+    text = " ".join(str(hs.prevalence(hs.example("eggs"), "eggs", herd="village")).split())
+    assert "villages" in text
+    assert "herd" not in text.lower()
+    assert "animal" not in text.lower()

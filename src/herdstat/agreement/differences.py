@@ -55,6 +55,8 @@ def limits_of_agreement(
         * Simulator(truth.family, shape, common + effects(tuple(apart)) + np.array(centres)[:, None], []).draw(random)
         for centres, shape in raters
     )
+    if raters[0] is raters[1]:  # either could have come first, so the mean difference is exactly zero
+        first, second = np.append(first, second), np.append(second, first)
     pairs = pd.DataFrame({"mean": (first + second) / 2, "difference": second - first})
     low, high = (observed.min(), observed.max()) if len(observed) else pairs["mean"].quantile([0.01, 0.99])
     pairs = pairs[pairs["mean"].between(low, high)]

@@ -27,6 +27,7 @@ from herdstat.results.calls import call_text
 from herdstat.results.files import inputs_of
 from herdstat.results.result import Origin
 from herdstat.runtime.arrays import Floats, Ints
+from herdstat.runtime.seeds import generator
 from herdstat.runtime.threads import keeps_to_jobs
 
 COMPARATORS = {"raw": None, "sqrt": "sqrt", "log": "log"}
@@ -263,7 +264,7 @@ def _share_of_rows(sample: Sample, stride: int) -> Ints:
     """
     finest = max(sample.groupings.values(), key=lambda grouping: grouping.n_levels)
     units = finest.codes if finest.n_levels >= _GROUPS_TO_CHOOSE_ON * stride else np.arange(sample.n_rows)
-    return np.flatnonzero(np.random.default_rng(0).random(units.max() + 1)[units] < 1 / stride)
+    return np.flatnonzero(generator(0).random(units.max() + 1)[units] < 1 / stride)
 
 
 def _stacked(

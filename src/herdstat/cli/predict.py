@@ -39,8 +39,8 @@ def command(
     exceed
         Add the probability of a value above this.
     """
-    from herdstat.report.wording import plural
     from herdstat.results.saved import load
+    from herdstat.results.wording import plural
 
     output.check(model, file)
     loaded = load(model)

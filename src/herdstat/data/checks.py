@@ -78,6 +78,18 @@ def counted(values: Floats, multiplier: Floats | float) -> tuple[Floats, Fault]:
     return np.where(values < 0, values, counts), (bad, problem)
 
 
+def events_among(values: Floats, trials: Floats) -> tuple[Floats, Fault]:
+    """Numbers of events, from those or from proportions, which may have been rounded to the decimals that they show."""
+    known = values[~np.isnan(values)]
+    if known.max(initial=0) > 1 or (np.rint(known) == known).all():
+        return values, (np.zeros(len(values), bool), "")
+    decimals = next((digits for digits in range(2, 6) if np.allclose(known, known.round(digits), 0, 1e-9)), 6)
+    events = np.rint(values * trials)
+    bad = np.abs(values * trials - events) > 0.51 * 10.0**-decimals * trials
+    problem = f"the proportion {{}} is no whole number of events out of {trials[bad.argmax()]:g}."
+    return events, (bad, f"{problem} Correct one of the two.")
+
+
 def common_divisor(counts: Floats) -> int:
     """A divisor of all the counts that chance cannot explain, or else 1.
 

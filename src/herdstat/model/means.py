@@ -16,7 +16,6 @@ import pandas as pd
 
 from herdstat.data import Factor
 from herdstat.data.dates import as_dates
-from herdstat.data.spelling import as_text
 from herdstat.errors import HerdstatError, did_you_mean
 from herdstat.families.family import Shape
 from herdstat.formula.variables import Variables
@@ -38,6 +37,7 @@ from herdstat.model.outcome import multipliers, weights_of
 from herdstat.model.rows import in_new_groups
 from herdstat.model.sample import Sample
 from herdstat.results.result import Result, plain
+from herdstat.results.wording import covariate_value
 from herdstat.runtime.arrays import Floats, Ints
 
 MOST_CELLS, MOST_CONTRASTS = 2000, 5000
@@ -154,9 +154,7 @@ class Axis:
         )
 
     def texts(self) -> list[str]:
-        if self.levels:
-            return list(self.levels)
-        return [as_text(as_dates(round(each)).item()) if self.is_date else f"{each:.6g}" for each in self.numbers]
+        return list(self.levels) or [covariate_value(as_dates(each) if self.is_date else each) for each in self.numbers]
 
 
 @dataclass(frozen=True)
@@ -177,15 +175,17 @@ class Adjusted:
         """(cells, axes): each cell's place along each of `by`, and last along `of`."""
         return np.array(list(product(*(range(len(axis)) for axis in (*self.by, self.of)))))
 
+    def cell_names(self) -> list[tuple[str, str]]:
+        """For each cell, its value of `of`, and where it lies among the other columns."""
+        others = [[f"{axis.name} {text}" for text in axis.texts()] for axis in self.by]
+        return [(own, " and ".join(where)) for *where, own in product(*others, self.of.texts())]
+
     def contrast_labels(self) -> list[str]:
-        """As in "arm B against A, year 2014"."""
-        own, places, others = self.of.texts(), self.places().tolist(), [axis.texts() for axis in self.by]
+        """As in "B against A, at year 2014"."""
+        names = self.cell_names()
         return [
-            f"{self.of.name} {own[places[cell][-1]]} against {own[places[other][-1]]}"
-            + "".join(
-                f", {axis.name} {texts[at]}" for axis, texts, at in zip(self.by, others, places[cell], strict=False)
-            )
-            for cell, other in self.pairs.tolist()
+            ", at ".join(filter(None, [f"{names[own][0]} against {names[other][0]}", names[own][1]]))
+            for own, other in self.pairs.tolist()
         ]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from herdstat.data import Table
-from herdstat.data.checks import common_divisor, counted
+from herdstat.data.checks import common_divisor, counted, events_among
 from herdstat.data.numbers import is_number
 from herdstat.data.spelling import as_text
 from herdstat.errors import DataError, did_you_mean
@@ -122,8 +122,10 @@ def outcome_of(specification: Specification, variables: Variables, meaning: Mean
         _whole(variables, column, values, "number of events")
         _whole(variables, failures.columns[0], variables.evaluate_numbers(failures), "number without the event")
     trials = trials_of(specification, variables)
-    if specification.trials and trials is not None and values.max() <= 1 and (np.rint(values) != values).any():
-        values = _events(variables, column, values, trials)
+    if specification.trials and trials is not None:
+        events, fault = events_among(values, trials)
+        _refuse(variables, column, values, [fault])
+        values = events
     if specification.multiplier is not None:
         counts, fault = counted(values, multipliers(specification, variables))
         _refuse(variables, column, values, [fault])
@@ -153,20 +155,6 @@ def _seen_scores(values: Floats, scores: dict[str, float] | None, place: str) ->
         if scores
         else {as_text(each): each for each in seen}
     )
-
-
-def _events(variables: Variables, column: str, proportions: Floats, trials: Floats) -> Floats:
-    """Proportions may have been rounded, to as many decimals as they show."""
-    decimals = next(
-        (digits for digits in range(2, 6) if np.allclose(proportions, proportions.round(digits), 0, 1e-9)), 6
-    )
-    events = np.rint(proportions * trials)
-    bad = np.abs(proportions * trials - events) > 0.51 * 10.0**-decimals * trials
-    problem = (
-        f"the proportion {{}} is no whole number of events out of {trials[bad.argmax()]:g}. Correct one of the two."
-    )
-    _refuse(variables, column, proportions, [(bad, problem)])
-    return events
 
 
 def _whole(variables: Variables, column: str, values: Floats, what: str, advice: str = "") -> Floats:

@@ -514,7 +514,7 @@ class Fit(Result):
     def _contrasts(self) -> pd.DataFrame:
         """Those behind the headline, with the two means that each compares."""
         rows = [
-            [label, *found.means[pair, 0], *row]
+            [f"{found.of.name} {label}", *found.means[pair, 0], *row]
             for found in (finding.means for finding in self.description.findings if finding.means)
             for label, pair, row in zip(found.contrast_labels(), found.pairs, found.contrasts.tolist(), strict=True)
         ]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from herdstat.report.document import ShownTable
-from herdstat.report.wording import DASH, number
+from herdstat.results.wording import DASH, number
 
 
 @dataclass(frozen=True)

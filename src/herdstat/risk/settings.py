@@ -1,23 +1,13 @@
 """How a risk model is to be fitted, checked before any data are read, and the words for what it is fitted to."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from herdstat.data.nouns import Noun, noun_for
 from herdstat.errors import FormulaError, HerdstatError, require_choice, require_whole
 from herdstat.model.specification import Specification
 from herdstat.runtime.seeds import require_seed
-
-_NUMBER_OF = re.compile(r"[ _.-]*(id|no|nr|number|code|name)$")
-# By what the groups are, what is counted within them.
-_MEMBERS = {
-    "animal": "herd farm flock pen holding premises site pond cage tank litter stable barn shed house yard dairy "
-    "ranch feedlot batch colony apiary kennel group cluster",
-    "individual": "village school household community district region county family",
-    "result": "animal cow calf heifer bull ewe sheep lamb goat sow pig piglet horse pony foal dog cat bird fish child",
-}
-_PLURALS = {"calf": "calves", "child": "children", "sheep": "sheep", "fish": "fish", "premises": "premises"}
 
 
 class Nouns(NamedTuple):
@@ -89,9 +79,5 @@ class Settings:
 
 def nouns_for(column: str) -> Nouns:
     """From the name of the column of groups: `farm_id` gives farms of animals, and `calf` gives calves with results."""
-    word = _NUMBER_OF.sub("", column.casefold())
-    for member, groups in _MEMBERS.items():
-        if word in groups.split():
-            several = _PLURALS.get(word) or re.sub("chs$", "ches", re.sub("ys$", "ies", f"{word}s"))
-            return Nouns(word, several, member, f"{member}s")
-    return Nouns(f"'{column}' group", f"'{column}' groups", "animal", "animals")
+    noun = noun_for(column, Noun(f"'{column}' group", f"'{column}' groups"))
+    return Nouns(*noun, *noun.member)

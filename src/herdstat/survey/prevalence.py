@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from herdstat.data import Data, Factor, Table, read_table
-from herdstat.data.checks import Names, amounts, as_names, complete_rows, refuse
+from herdstat.data.checks import Names, amounts, as_names, complete_rows, events_among, refuse
 from herdstat.engine.survey import Survey, true_prevalence
 from herdstat.errors import DataError, HerdstatError, require_proportion
 from herdstat.families.accuracy import Accuracy, checked_accuracies
@@ -113,7 +113,7 @@ def prevalence(
         A pandas or polars frame, or the path of a file.
     column
         The column with each animal's result, which is yes or no, or a count of which anything above zero is positive.
-        With `trials` it is the number of positive animals.
+        With `trials` it is the number, or the proportion, of positive animals.
     herd
         The column that names the herd, village or other unit that was sampled first. Give several columns if its names
         repeat, as `["district", "farm"]`. Without it, animals are taken as independent, or with `trials` rows are.
@@ -244,8 +244,10 @@ def _results(
                 "With trials, the column holds numbers of positive animals, so it has no event or classes."
             )
         values = amounts(table, column, "a number of positive animals")
-        advice = "{} is not a whole number. With trials, give the number of positive animals, not a proportion."
-        refuse(table, column, values, (values % 1 > 0, advice))
+        events, fault = events_among(values, trials)
+        advice = "{} is not a whole number. With trials, give the number of positive animals, or a proportion up to 1."
+        refuse(table, column, values, fault, (events % 1 > 0, advice))
+        values = events
         bad = values > trials
         refuse(
             table, column, values, (bad, f"{{}} positive is more than the {trials[bad.argmax()]:g} that were tested")
@@ -255,7 +257,7 @@ def _results(
         values = amounts(table, column, "a count")
         is_code, highest = (values == 1) | (values == 2) | np.isnan(values), np.nanmax(values, initial=0)
         if highest <= 1 and not has_classes:
-            advice = "{} looks like a proportion. Give the number of positive animals, and the number tested as trials."
+            advice = "{} looks like a proportion. Give the column with the number tested as trials."
             refuse(table, column, values, ((values > 0) & (values < 1), advice))
         elif has_classes or not is_code.all():  # 1 and 2 alone are codes for no and yes, one way or the other
             return values, None

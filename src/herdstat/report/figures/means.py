@@ -15,7 +15,7 @@ from herdstat.data.numbers import is_number
 from herdstat.model.fitted import Model
 from herdstat.model.means import Adjusted, Axis
 from herdstat.report.style import PALETTE, legend
-from herdstat.report.views.findings import cell_names, is_prevalence, measure, values_of
+from herdstat.report.views.findings import is_prevalence, measure
 from herdstat.report.views.means import MOST_SERIES, is_curve
 from herdstat.report.views.model import MOST_PANELS
 
@@ -36,7 +36,7 @@ def means(figure: Figure, result: "Means") -> None:
     panels = figure.subplots(math.ceil(shown / 3), 3, sharex=True, sharey=True, squeeze=False).ravel()
     for series, axes in enumerate(panels[:shown]):
         _panel(axes, result.model, found, [series], observed)
-        axes.set(title=cell_names(found)[series * len(found.of)][1], xlabel="", ylabel="")
+        axes.set(title=found.cell_names()[series * len(found.of)][1], xlabel="", ylabel="")
     for axes in panels[shown:]:
         axes.remove()
     figure.supxlabel(found.of.name + (f" (the first {shown} of {count} panels)" if shown < count else ""))
@@ -107,7 +107,7 @@ def _panel(axes: Axes, model: Model, found: Adjusted, series: Any, observed: pd.
     elif is_curve(found):
         axes.xaxis.set_major_locator(MaxNLocator(7, integer=bool(np.ptp(x) > 3)))
     else:
-        labels = values_of(of)
+        labels = of.texts()
         axes.set_xticks(x, labels, rotation=90 if sum(len(label) + 2 for label in labels) > 45 else 0)
         axes.set_xlim(x.min() - room / 2, x.max() + room / 2)
     if model.family.link != "identity" and not model.meaning.scores:
@@ -116,7 +116,7 @@ def _panel(axes: Axes, model: Model, found: Adjusted, series: Any, observed: pd.
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set(xlabel=of.name, ylabel=_capital(measure(model)))
     if len(handles) > 1:
-        legend(axes, handles, [cell_names(found)[index * len(of)][1] for index in series])
+        legend(axes, handles, [found.cell_names()[index * len(of)][1] for index in series])
 
 
 def _capital(text: str) -> str:

@@ -8,7 +8,7 @@ from herdstat import __version__
 from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.views import checks, model
 from herdstat.report.views.methods import model_methods, model_notes, rows_and_groups
-from herdstat.report.wording import DASH, covariate_value, listed, number, percent
+from herdstat.results.wording import DASH, covariate_value, listed, number, percent
 
 if TYPE_CHECKING:
     from herdstat.agreement.plan import Plan

@@ -8,7 +8,7 @@ import pandas as pd
 from herdstat import __version__
 from herdstat.agreement.replicates import ESTIMATORS
 from herdstat.report.document import Document, Plot, ShownTable, drawn
-from herdstat.report.wording import DASH, listed, percent, plural
+from herdstat.results.wording import DASH, listed, percent, plural
 
 if TYPE_CHECKING:
     from herdstat.agreement.study import Study

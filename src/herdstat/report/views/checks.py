@@ -7,7 +7,7 @@ import pandas as pd
 
 from herdstat.report.document import Document, Plot, ShownTable, Verdict, drawn
 from herdstat.report.views.methods import model_methods
-from herdstat.report.wording import listed, number, p_phrase
+from herdstat.results.wording import listed, number, p_phrase
 
 if TYPE_CHECKING:
     from herdstat.model.checks import Checks

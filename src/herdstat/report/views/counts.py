@@ -10,7 +10,7 @@ from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.views import checks, model
 from herdstat.report.views.findings import headline
 from herdstat.report.views.methods import integration, model_notes, rows_and_groups
-from herdstat.report.wording import listed, percent
+from herdstat.results.wording import listed, percent
 
 # Differences in a criterion, as Chipeta et al. (2014) read them.
 _INDISTINGUISHABLE, _CLEAR = 4.0, 10.0

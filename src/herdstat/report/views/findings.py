@@ -5,14 +5,12 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from herdstat.data.dates import as_dates
 from herdstat.model.description import CLEAR, Finding
 from herdstat.model.fitted import Model
-from herdstat.model.means import Adjusted, Axis, leads_with_ratios
+from herdstat.model.means import Adjusted, leads_with_ratios
 from herdstat.report.document import ShownTable
-from herdstat.report.wording import (
+from herdstat.results.wording import (
     DASH,
-    covariate_value,
     listed,
     number,
     p_phrase,
@@ -76,24 +74,6 @@ def mean_limits(model: Model, lower: float, upper: float) -> str:
     return " to ".join([percent(lower, 1), percent(upper, 1)] if is_prevalence(model) else told_apart(lower, upper))
 
 
-def values_of(axis: Axis) -> list[str]:
-    return list(axis.levels) or [covariate_value(as_dates(value) if axis.is_date else value) for value in axis.numbers]
-
-
-def cell_names(found: Adjusted) -> list[tuple[str, str]]:
-    """For each cell, its value of `of`, and where it lies among the other columns."""
-    own, others = values_of(found.of), [values_of(axis) for axis in found.by]
-    return [
-        (
-            own[places[-1]],
-            " and ".join(
-                f"{axis.name} {values[at]}" for axis, values, at in zip(found.by, others, places, strict=False)
-            ),
-        )
-        for places in found.places().tolist()
-    ]
-
-
 def contrast_text(model: Model, row: list[float]) -> str:
     """The ratio, or the difference where that leads."""
     return (
@@ -103,7 +83,7 @@ def contrast_text(model: Model, row: list[float]) -> str:
 
 def contrast_sentence(model: Model, found: Adjusted) -> str:
     """Without its full stop."""
-    kind, names, pairs = "ratio" if leads_with_ratios(model) else "difference", cell_names(found), found.pairs.tolist()
+    kind, names, pairs = "ratio" if leads_with_ratios(model) else "difference", found.cell_names(), found.pairs.tolist()
     rows, column = found.contrasts.tolist(), 0 if leads_with_ratios(model) else 3
     known = [place for place, row in enumerate(rows) if not math.isnan(row[column])]
     if not known:
@@ -138,7 +118,7 @@ def contrast_sentence(model: Model, found: Adjusted) -> str:
 
 def curve_sentence(model: Model, found: Adjusted) -> str:
     """Without its full stop."""
-    names, sentences = cell_names(found), []
+    names, sentences = found.cell_names(), []
     for first in range(0, min(len(names), _MOST_LISTED * len(found.of)), len(found.of)):
         cells = range(first, first + len(found.of), max(1, (len(found.of) - 1) // 4))
         values = listed(f"{mean_text(model, found.means[cell, 0])} at {names[cell][0]}" for cell in cells)
@@ -233,19 +213,9 @@ def _interaction(model: Model, finding: Finding, inside: list[Finding]) -> str:
 def effects_table(model: Model, findings: list[Finding]) -> list[ShownTable]:
     rows, kind = [], "Ratio" if leads_with_ratios(model) else "Difference"
     for found in (finding.means for finding in findings if finding.means):
-        names = cell_names(found)
-        for (own, other), row in zip(found.pairs.tolist(), found.contrasts.tolist(), strict=True):
-            label = ", at ".join(
-                filter(None, [f"{found.of.name} {names[own][0]} against {names[other][0]}", names[own][1]])
-            )
-            rows.append(
-                [
-                    label,
-                    *(mean_text(model, found.means[cell, 0]) for cell in (own, other)),
-                    contrast_text(model, row),
-                    row[6],
-                ]
-            )
+        for label, pair, row in zip(found.contrast_labels(), found.pairs, found.contrasts.tolist(), strict=True):
+            means = [mean_text(model, mean) for mean in found.means[pair, 0].tolist()]
+            rows.append([f"{found.of.name} {label}", *means, contrast_text(model, row), row[6]])
     frame = pd.DataFrame(rows, columns=["Contrast", "Mean", "Against", f"{kind} (95% interval)", "p"])
     note = f"Each figure is the {measure(model)}, {averaging(model)}.{exposure(model)}"
     note += (

@@ -9,7 +9,7 @@ from herdstat.model.means import Adjusted, leads_with_ratios
 from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.views import findings
 from herdstat.report.views.methods import interval_methods, means_methods
-from herdstat.report.wording import listed, p_value, plural, with_limits
+from herdstat.results.wording import listed, p_value, plural, with_limits
 
 if TYPE_CHECKING:
     from herdstat.model.means import Means
@@ -19,9 +19,9 @@ MOST_SERIES = 6
 
 def means(result: "Means") -> Document:
     model, found = result.model, result.adjusted
-    measure, names, coverage = findings.measure(model), findings.cell_names(found), f"{100 * result.level:g}%"
+    measure, names, coverage = findings.measure(model), found.cell_names(), f"{100 * result.level:g}%"
     groups = findings.grouping_names(model)
-    held = listed(f"{axis.name} at {findings.values_of(axis)[0]}" for axis in found.at)
+    held = listed(f"{axis.name} at {axis.texts()[0]}" for axis in found.at)
     meaning = f"Each mean sets {listed(axis.name for axis in (found.of, *found.by))} in all {plural(result.n, 'row')}"
     meaning += f", with {held}," if held else ""
     meaning += " and averages their predictions" + (f" for a new {groups}." if groups else ".")
@@ -43,8 +43,7 @@ def means(result: "Means") -> Document:
     )
     places = found.places()
     columns = {
-        axis.name: [findings.values_of(axis)[at] for at in own]
-        for axis, own in zip((*found.by, found.of), places.T, strict=True)
+        axis.name: [axis.texts()[at] for at in own] for axis, own in zip((*found.by, found.of), places.T, strict=True)
     }
     table = pd.concat(
         [
@@ -66,31 +65,27 @@ def means(result: "Means") -> Document:
     return Document(
         f"Adjusted {measure} by {listed(axis.name for axis in (found.of, *found.by))}",
         [f"{lead}.", meaning],
-        tables=[ShownTable("Adjusted means", table), *_contrasts(result, names, coverage)],
+        tables=[ShownTable("Adjusted means", table), *_contrasts(result, coverage)],
         plots=[Plot("means", caption, drawn("means.means", result), figure_size(found))],
         notes=[*notes, *model.boundaries],
         methods=f"{means_methods(model)} {interval_methods(model, result.interval, result.level)}",
     )
 
 
-def _contrasts(result: "Means", names: list[tuple[str, str]], coverage: str) -> list[ShownTable]:
-    model, found, rows = result.model, result.adjusted, []
+def _contrasts(result: "Means", coverage: str) -> list[ShownTable]:
+    model, found = result.model, result.adjusted
     scale = 100 if findings.is_prevalence(model) else 1
-    for (own, other), row in zip(found.pairs.tolist(), found.contrasts.tolist(), strict=True):
-        label = ", at ".join(filter(None, [f"{names[own][0]} against {names[other][0]}", names[own][1]]))
-        rows.append(
-            [
-                label,
-                with_limits(row[0], row[1], row[2], 1),
-                with_limits(scale * row[3], scale * row[4], scale * row[5], 0),
-                row[6],
-            ]
-        )
-    frame = (
-        pd.DataFrame(rows, columns=[found.of.name, "Ratio", "Difference", "p"])
-        if found.of.name not in ("Ratio", "Difference", "p")
-        else pd.DataFrame(rows, columns=["Contrast", "Ratio", "Difference", "p"])
-    )
+    rows = [
+        [
+            label,
+            with_limits(row[0], row[1], row[2], 1),
+            with_limits(scale * row[3], scale * row[4], scale * row[5], 0),
+            row[6],
+        ]
+        for label, row in zip(found.contrast_labels(), found.contrasts.tolist(), strict=True)
+    ]
+    headings = ["Ratio", "Difference", "p"]
+    frame = pd.DataFrame(rows, columns=["Contrast" if found.of.name in headings else found.of.name, *headings])
     note = f"In brackets, {coverage} intervals."
     if len(found.pairs) > len(found.means) // len(found.of):
         note += (
@@ -98,15 +93,8 @@ def _contrasts(result: "Means", names: list[tuple[str, str]], coverage: str) -> 
             f"simultaneous{' within each ' + listed(axis.name for axis in found.by) if found.by else ''}."
         )
     note += " Differences are in percentage points." if scale > 1 else ""
-    return (
-        [
-            ShownTable(
-                "Contrasts", frame if leads_with_ratios(model) else frame.drop(columns="Ratio"), {"p": p_value}, note
-            )
-        ]
-        if rows
-        else []
-    )
+    frame = frame if leads_with_ratios(model) else frame.drop(columns="Ratio")
+    return [ShownTable("Contrasts", frame, {"p": p_value}, note)] if rows else []
 
 
 def is_curve(found: Adjusted) -> bool:

@@ -12,7 +12,7 @@ from herdstat.families.table import DISPERSION, MEAN, ZERO
 from herdstat.formula.matrix import INTERCEPT
 from herdstat.model.description import Description
 from herdstat.model.fitted import Model
-from herdstat.report.wording import listed, plural
+from herdstat.results.wording import listed, plural
 
 _ROUGH_SD = 3.0
 _LINKS = {"identity": "an identity", "logit": "a logit", "log": "a log"}

@@ -17,7 +17,7 @@ from herdstat.report.views.methods import (
     model_notes,
     rows_and_groups,
 )
-from herdstat.report.wording import DASH, interval, number, p_phrase, p_value, plural, told_apart
+from herdstat.results.wording import DASH, interval, number, p_phrase, p_value, plural, told_apart
 
 if TYPE_CHECKING:
     from herdstat.model.hypotheses import LikelihoodRatio

@@ -8,7 +8,7 @@ import pandas as pd
 from herdstat import __version__
 from herdstat.families.accuracy import described
 from herdstat.report.document import Document, Plot, ShownTable, drawn
-from herdstat.report.wording import covariate_value, listed, percent, plural
+from herdstat.results.wording import covariate_value, listed, percent, plural
 
 if TYPE_CHECKING:
     from herdstat.sizing.power import Power

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from herdstat import __version__
+from herdstat.data.nouns import HERD, Noun, noun_for
 from herdstat.families.accuracy import described, value_of
 from herdstat.report.document import Document, Plot, ShownTable, drawn
-from herdstat.report.wording import DASH, covariate_value, group_names, listed, percent, plural, with_limits
+from herdstat.results.wording import DASH, covariate_value, group_names, listed, percent, with_limits
 
 if TYPE_CHECKING:
     from herdstat.survey.prevalence import Prevalence
@@ -24,7 +25,9 @@ def prevalence(result: "Prevalence") -> Document:
     labels = table[list(result.by)].map(covariate_value).rename(columns=lambda name: f"{name} ")
     if result.by:
         labels.loc[len(labels)] = ["All", *[""] * (len(result.by) - 1)]
-    main = {"Animals": shown["n"]} | ({"Herds": shown["herds"]} if result.clustered else {})
+    noun = _noun(result)
+    main = {noun.member.many.capitalize(): shown["n"]}
+    main |= {noun.many.capitalize(): shown["herds"]} if result.clustered else {}
     main |= {"Positive": shown["positive"]}
     if "apparent" in table:
         main["Apparent"] = shown["apparent"].map(_share)
@@ -42,7 +45,7 @@ def prevalence(result: "Prevalence") -> Document:
         tables.append(ShownTable(f"Mean {result.column}", labels.assign(**means), note=brackets))
     rest = "" if len(table) <= MOST_DRAWN else f" These are the first {MOST_DRAWN} groups."
     dots = (
-        " Pale points are the shares that tested positive in each herd, larger for more animals."
+        f" Pale points are the shares that tested positive in each {noun.one}, larger for more {noun.member.many}."
         if result.clustered
         else ""
     )
@@ -52,7 +55,7 @@ def prevalence(result: "Prevalence") -> Document:
     if len(result.classes):
         note = f"The classes are {listed(dict.fromkeys(class_names(result.classes)))}. {brackets}"
         tables.append(ShownTable("Intensity classes", _classes(result), note=note))
-        caption = f"The share of all animals in each class of intensity.{rest}"
+        caption = f"The share of all {noun.member.many} in each class of intensity.{rest}"
         plots.append(Plot("classes", caption, drawn("prevalence.classes", result, names[:MOST_DRAWN]), size))
     return Document(
         f"Prevalence: {result.column}" + (f" by {listed(result.by)}" if result.by else ""),
@@ -62,6 +65,10 @@ def prevalence(result: "Prevalence") -> Document:
         notes=_notes(result, names),
         methods=_methods(result, coverage),
     )
+
+
+def _noun(result: "Prevalence") -> Noun:
+    return noun_for(result.herd[-1]) if result.herd else HERD
 
 
 def _share(value: float) -> str:
@@ -77,7 +84,7 @@ def _measure(row: dict[Any, Any]) -> str:
 
 
 def _answer(result: "Prevalence", row: dict[Any, Any], names: list[str], coverage: str) -> list[list[str]]:
-    table = result.table
+    table, noun = result.table, _noun(result)
     lead = [
         f"The {'overall ' if result.by else ''}{_measure(row)} is {_share(row['prevalence'])} ({coverage} interval "
         f"{_limits(row['lower'], row['upper'])})."
@@ -94,8 +101,8 @@ def _answer(result: "Prevalence", row: dict[Any, Any], names: list[str], coverag
         if "mean" in row
         else ""
     )
-    herds = f", in {row['positive_herds']:,} of {plural(row['herds'], 'herd')}" if result.clustered else ""
-    counted = [f"{row['positive']:,} of {plural(row['n'], 'animal')} tested positive{rule}{herds}."]
+    herds = f", in {row['positive_herds']:,} of {noun.counted(row['herds'])}" if result.clustered else ""
+    counted = [f"{row['positive']:,} of {noun.member.counted(row['n'])} tested positive{rule}{herds}."]
     if result.weights:
         counted.append(f"The estimates are weighted by '{result.weights}'.")
     if "apparent" in row:
@@ -106,7 +113,7 @@ def _answer(result: "Prevalence", row: dict[Any, Any], names: list[str], coverag
     if row["design_effect"] >= 1.05 and (result.clustered or result.weights):
         counted.append(
             f"The design effect is {row['design_effect']:.1f}: the survey is as precise as one of "
-            f"{plural(round(row['n'] / row['design_effect']), 'animal')} picked singly at random."
+            f"{noun.member.counted(round(row['n'] / row['design_effect']))} picked singly at random."
         )
     if not ("mean" in row and row["positive"]):
         return [lead, counted]
@@ -116,7 +123,7 @@ def _answer(result: "Prevalence", row: dict[Any, Any], names: list[str], coverag
     return [
         lead,
         counted,
-        [f"The mean of '{result.column}' is {mean} in all animals, and {intensity} in the positive ones."],
+        [f"The mean of '{result.column}' is {mean} in all {noun.member.many}, and {intensity} in the positive ones."],
     ]
 
 
@@ -130,7 +137,7 @@ def class_names(classes: pd.DataFrame) -> list[str]:
 
 def _classes(result: "Prevalence") -> pd.DataFrame:
     frame = result.classes
-    columns = {"Class": frame["class"], "Animals": frame["n"]}
+    columns = {"Class": frame["class"], _noun(result).member.many.capitalize(): frame["n"]}
     for heading, name, prefix in (
         ("Share of the positive", "share", ""),
         ("Share of all", "prevalence", "prevalence_"),
@@ -143,7 +150,7 @@ def _classes(result: "Prevalence") -> pd.DataFrame:
 
 
 def _notes(result: "Prevalence", names: list[str]) -> list[str]:
-    table, notes = result.table, []
+    table, (herd, herds), notes = result.table, _noun(result), []
 
     def where(is_so: pd.Series) -> str:
         chosen = [name for name, flag in zip(names, is_so, strict=True) if flag]
@@ -158,10 +165,10 @@ def _notes(result: "Prevalence", names: list[str]) -> list[str]:
     elif not result.herd:
         notes.append("Each row was taken as one herd. If a herd has several rows, give herd.")
     if (is_lone := table["herds"] == 1).any():
-        notes.append(f"With one herd{where(is_lone)}, the interval is for that herd alone, and says nothing of others.")
+        notes.append(f"With one {herd}{where(is_lone)}, the interval is for that {herd} alone, and not for others.")
     if (is_few := table["herds"].between(2, _FEW_HERDS - 1)).any():
         notes.append(
-            f"With under {_FEW_HERDS} herds{where(is_few)}, the interval is wide. More herds would narrow it most."
+            f"With under {_FEW_HERDS} {herds}{where(is_few)}, the interval is wide. More {herds} would narrow it most."
         )
     if "apparent" in table:
         if (is_low := table["apparent_upper"] < 1 - value_of(result.specificity)).any():
@@ -177,7 +184,7 @@ def _notes(result: "Prevalence", names: list[str]) -> list[str]:
 
 def _methods(result: "Prevalence", coverage: str) -> str:
     weighted = f", weighted by {result.weights}" if result.weights else ""
-    sentences = [f"Prevalence was the proportion of animals that tested positive{weighted}."]
+    sentences = [f"Prevalence was the proportion of {_noun(result).member.many} that tested positive{weighted}."]
     if result.clustered:
         sentences.append(
             f"Its variance was found by linearisation with {listed(result.herd) or 'rows'} as clusters, and its "

@@ -11,7 +11,7 @@ from herdstat import __version__
 from herdstat.reduction.guideline import FEWEST_ANIMALS, INCONCLUSIVE, LOW_RESISTANT, RESISTANT, SUSCEPTIBLE
 from herdstat.reduction.interval import MOST_ANIMALS
 from herdstat.report.document import Document, Plot, ShownTable, drawn
-from herdstat.report.wording import DASH, covariate_value, group_names, listed, number, percent, plural
+from herdstat.results.wording import DASH, covariate_value, group_names, listed, number, percent, plural
 
 if TYPE_CHECKING:
     from herdstat.reduction.fecrt import Reduction

@@ -6,7 +6,7 @@ import pandas as pd
 
 from herdstat import __version__
 from herdstat.report.document import Document, Plot, ShownTable, Verdict, drawn
-from herdstat.report.wording import DASH, interval, listed, percent, plural, told_apart
+from herdstat.results.wording import DASH, interval, listed, percent, plural, told_apart
 from herdstat.risk.diagnostics import LARGEST_RHAT, LEAST_ESS
 from herdstat.risk.settings import Settings
 

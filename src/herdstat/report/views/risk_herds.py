@@ -7,7 +7,7 @@ import pandas as pd
 
 from herdstat.report.document import Document, Plot, ShownTable, drawn
 from herdstat.report.views.risk import model_methods
-from herdstat.report.wording import DASH, listed, percent, plural
+from herdstat.results.wording import DASH, listed, percent, plural
 
 if TYPE_CHECKING:
     from herdstat.risk.prediction import HerdOutlook, HerdReport

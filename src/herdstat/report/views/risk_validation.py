@@ -7,7 +7,7 @@ import pandas as pd
 
 from herdstat.report.document import Document, Plot, ShownTable, Verdict, drawn
 from herdstat.report.views.risk import counted, model_methods
-from herdstat.report.wording import DASH, percent
+from herdstat.results.wording import DASH, percent
 from herdstat.risk.fitted import LEARNED, NO_OPINION, STATED
 
 if TYPE_CHECKING:

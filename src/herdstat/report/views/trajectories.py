@@ -9,7 +9,7 @@ from herdstat import __version__
 from herdstat.report.document import Document, Plot, ShownTable, Verdict, drawn
 from herdstat.report.views import trajectory_companions as companions
 from herdstat.report.views.trajectory_companions import panels_size
-from herdstat.report.wording import listed, number, percent, plural
+from herdstat.results.wording import listed, number, percent, plural
 from herdstat.trajectories.courses import SEARCH_HERDS
 from herdstat.trajectories.latent.em import MOST_OUTLIERS
 from herdstat.trajectories.latent.selection import FIRST_LEVEL, LATER_LEVEL, LEAST_DIP, SIMULATIONS

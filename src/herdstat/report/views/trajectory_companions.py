@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from herdstat.report.document import Document, Plot, ShownTable, drawn
-from herdstat.report.wording import DASH, covariate_value, listed, number, p_phrase, p_value, percent, plural
+from herdstat.results.wording import DASH, covariate_value, listed, number, p_phrase, p_value, percent, plural
 
 if TYPE_CHECKING:
     from herdstat.trajectories.partitions import ClusterAgreement
