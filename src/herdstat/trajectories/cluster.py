@@ -165,7 +165,7 @@ def cluster(
         model, table, tests = latent.search(courses, scales, by, counts, starts or latent.STARTS, seed, jobs)
         fitted, counts = {"tried": tuple(table), "tests": tests, "outcome": scales[0].kind}, (model.fit.clusters,)
     if method == "latent":
-        posterior, is_outlier = model.probabilities(courses), model.outliers(courses)
+        posterior, is_outlier = model.place(courses)
         order = _order(courses.of_herds(~is_outlier), by, posterior[~is_outlier])
         model, recipe = model.reordered(order), replace(recipe, outcome=scales[0].kind)
         fitted |= {"latent": model, "outliers": tuple(courses.ids[is_outlier].tolist())}

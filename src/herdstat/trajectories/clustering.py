@@ -203,7 +203,7 @@ class Clustering(Result):
         not have.
         """
         reading = read_courses(new, self.recipe, sheet)
-        courses, model = reading.courses, self.latent or self.mixture
+        courses = reading.courses
         if self.by != "trend":
             if len(unknown := courses.times.take(np.flatnonzero(~np.isin(courses.times.positions, self.all_times)))):
                 raise DataError(
@@ -213,16 +213,19 @@ class Clustering(Result):
             courses = courses.at_times(self.courses.times)
         reasons = obstacles(self.by, courses.values)
         usable, probabilities = reasons == "", np.full((len(courses), self.n_clusters), np.nan)
-        if model and usable.any():
-            probabilities[usable] = model.probabilities(courses.of_herds(usable))
+        far = np.zeros(len(courses), bool)
+        if self.latent and usable.any():
+            probabilities[usable], far[usable] = self.latent.place(courses.of_herds(usable))
+        elif self.mixture and usable.any():
+            probabilities[usable] = self.mixture.probabilities(courses.of_herds(usable))
         cluster = pd.Series(probabilities.argmax(axis=1) + 1, dtype="Int64").where(usable)
         frame = pd.DataFrame({"id": courses.ids, "cluster": cluster, "probability": probabilities.max(axis=1)})
         frame = frame.astype({"cluster": int}) if usable.all() else frame.assign(reason=reasons)
         frame.attrs["notes"] = list(reading.notes)
-        if self.latent and usable.any() and (far := self.latent.outliers(courses.of_herds(usable))).any():
-            frame["outlier"] = frame["id"].isin(courses.ids[usable][far])
+        if far.any():
+            frame["outlier"] = far
             frame.attrs["notes"].append(
-                f"Far from every cluster: {some(list(map(str, courses.ids[usable][far])))}. Check the values and their "
+                f"Far from every cluster: {some(list(map(str, courses.ids[far])))}. Check the values and their "
                 "units, and do not rely on the cluster that is given."
             )
         return frame

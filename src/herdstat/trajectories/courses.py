@@ -182,12 +182,13 @@ def _require_times(courses: Courses, by: str, needed: int, notes: list[str] | No
 
 def _without_rare_times(courses: Courses, by: str, herds: str, notes: list[str]) -> Courses:
     """A time is regressed on those before it, and that fits exactly unless it has more herds than there are times."""
-    visited = (~np.isnan(courses.values[obstacles(by, courses.values) == ""])).sum(axis=0)
+    usable = courses.values[obstacles(by, courses.values) == ""]
+    visited = (~np.isnan(usable)).sum(axis=0)
     if not visited.any():
         return courses
     commonest_first = np.sort(visited)[::-1]
     supported = int((commonest_first >= np.arange(len(visited)) + 3).sum())
-    rare = (visited < supported + 2) & (visited < (obstacles(by, courses.values) == "").sum() / 2)
+    rare = (visited < supported + 2) & (visited < len(usable) / 2)
     if visited[rare].sum() > _MOST_VISITS_LOST * visited.sum():
         raise DataError(
             f"Clustering by {by} needs {herds} to be seen at the same times, but {rare.sum():,} of the {len(rare):,} "

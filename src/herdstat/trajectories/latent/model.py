@@ -34,21 +34,15 @@ class LatentModel:
     features: Features
     fit: Fits
 
-    def probabilities(self, courses: Courses) -> Floats:
-        """(herds, clusters), in the order of `courses`."""
-        return em.memberships(self._log_joint(courses))[0].T
-
-    def outliers(self, courses: Courses) -> Bools:
-        """Whether each herd is likelier to be an outlier than to be of any one cluster."""
-        return self._log_joint(courses)[0].argmax(axis=0) == self.fit.clusters
+    def place(self, courses: Courses) -> tuple[Floats, Bools]:
+        """Probabilities (herds, clusters), and whether each herd is likelier an outlier than of any one cluster."""
+        joint = em.log_joint(batch_for(self.features, VisitSamples.of(courses, self.features.by)), self.fit)
+        return em.memberships(joint)[0].T, joint[0].argmax(axis=0) == self.fit.clusters
 
     def reordered(self, order: Ints) -> "LatentModel":
         fit, with_outliers = self.fit, [*order, len(order)]
         weights, means, spreads = fit.weights[:, with_outliers], fit.means[:, order], fit.spreads[:, order]
         return replace(self, fit=replace(fit, weights=weights, means=means, spreads=spreads))
-
-    def _log_joint(self, courses: Courses) -> Floats:
-        return em.log_joint(batch_for(self.features, VisitSamples.of(courses, self.features.by)), self.fit)
 
 
 class LatentSearch(NamedTuple):
