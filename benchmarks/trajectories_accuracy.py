@@ -1,7 +1,9 @@
 """How often the default search finds the truth, on simulated herds.
 
-python benchmarks/trajectories_accuracy.py designs HERDS SETS [NAME ...]    each design by each way, also with gaps
+python benchmarks/trajectories_accuracy.py designs HERDS SETS [NAME ...]    each design, also with gaps; or name a way
 python benchmarks/trajectories_accuracy.py random SETS [FIRST_SEED]     designs that are themselves drawn at random
+python benchmarks/trajectories_accuracy.py serial SETS [WAY]            one population with many correlated visits
+python benchmarks/trajectories_accuracy.py calves SETS [WAY]            growing calves, of one kind or of two
 python benchmarks/trajectories_accuracy.py small SETS [SCENARIO ...]    39 herds; a scenario is a prefix, as shape/two
 python benchmarks/trajectories_accuracy.py calibration HERDS SETS       whether probabilities of membership come true
 """
@@ -106,11 +108,12 @@ def clustered(frame, by, **options):
 
 
 def designs(herds, sets, *wanted):
+    ways, wanted = [by for by in WAYS if by in wanted] or WAYS, tuple(name for name in wanted if name not in WAYS)
     for name, (truth, draw) in DESIGNS.items():
         if wanted and not name.startswith(wanted):
             continue
         cells = []
-        for by, missed in product(WAYS, (0, MISSED)):
+        for by, missed in product(ways, (0, MISSED)):
             right = 0
             for seed in range(int(sets)):
                 drawn = Herds(int(herds), by, 31, seed, int(herds), missed > 0, *name.encode())
@@ -168,6 +171,56 @@ def random(sets, first_seed=0):
         found.setdefault((by, "several" if kinds.any() else "one"), Counter())[verdict] += 1
     for (by, truth), verdicts in sorted(found.items()):
         print(f"{by}, {truth}: {dict(verdicts)}")
+
+
+def autoregressive(random, herds, visits, memory):
+    lags = np.abs(np.subtract.outer(np.arange(visits), np.arange(visits)))
+    return random.normal(size=(herds, visits)) @ np.linalg.cholesky(memory**lags).T
+
+
+PROCESSES = {
+    "random walk": lambda random, *size: random.normal(size=size).cumsum(axis=1),
+    "AR(1)": lambda random, *size: autoregressive(random, *size, random.uniform(0.5, 0.95)),
+    "random slopes": lambda random, *size: (
+        random.normal(size=size) + random.normal(0, 0.4, (size[0], 1)) * range(size[1])
+    ),
+    "integrated walk": lambda random, *size: random.normal(size=size).cumsum(axis=1).cumsum(axis=1),
+}
+
+
+def count_clusters(values, by, missed, random):
+    h = Herds(len(values), by, random.integers(2**32))
+    return clustered(h.missed(h.rows(values), missed), by).n_clusters
+
+
+def serial(sets, by="shape"):
+    """30 to 150 herds at 6 to 16 visits. A common curve has 3 to 10 times the SD of a herd's own ups and downs."""
+    for (name, process), has_curve in product(PROCESSES.items(), (True, False)):
+        cells = []
+        for missed in (0, MISSED):
+            split = 0
+            for seed in range(int(sets)):
+                random = np.random.default_rng([41, seed, has_curve, missed > 0, *name.encode()])
+                herds, visits = round(30 * 5 ** random.random()), random.integers(6, 17)
+                own, curve = process(random, herds, visits), np.linspace(0, 1, visits) ** random.uniform(0.5, 2)
+                curve *= has_curve * random.uniform(3, 10) * np.sqrt(own.var(axis=1).mean()) / curve.std()
+                split += count_clusters(curve + own + random.normal(100, 5, (herds, 1)), by, missed, random) > 1
+            cells.append(f"{'with gaps' if missed else 'complete'} {split}")
+        print(f"{name}, {'a' if has_curve else 'no'} common curve, split of {sets}: {', '.join(cells)}", flush=True)
+
+
+def calves(sets, by="shape"):
+    """60 calves weighed 11 times, with their own levels and growth rates. Of two kinds, one is ahead in mid-season."""
+    age = np.linspace(0, 1, 11)
+    for lead, missed in product((0, 25), (0, MISSED)):
+        found = Counter()
+        for seed in range(int(sets)):
+            random = np.random.default_rng([42, seed])
+            level, gain = random.normal(225, 10, (60, 1)), random.normal(100, 18, (60, 1))
+            weights = level + gain * age + 40 * age * (1 - age) + 6 * autoregressive(random, 60, 11, 0.75)
+            weights[::2] += lead * np.sin(np.pi * age)
+            found[count_clusters(weights.round(), by, missed, random)] += 1
+        print(f"a lead of {lead} kg, {missed:.0%} missed: sets by clusters {dict(sorted(found.items()))}", flush=True)
 
 
 def calibration(herds, sets):
@@ -278,4 +331,4 @@ def small(sets, *wanted):
 
 
 if __name__ == "__main__":
-    {task.__name__: task for task in (designs, random, small, calibration)}[sys.argv[1]](*sys.argv[2:])
+    {task.__name__: task for task in (designs, random, serial, calves, small, calibration)}[sys.argv[1]](*sys.argv[2:])

@@ -339,6 +339,31 @@ def test_steady_herds_are_a_shape_beside_rising_ones():
     assert clustered(values, "shape").n_clusters == 2
 
 
+def growing_calves(random):
+    """60 calves weighed 11 times, each with its own level, growth rate and wandering deviations."""
+    age, lags = np.linspace(0, 1, 11), np.abs(np.subtract.outer(np.arange(11), np.arange(11)))
+    deviations = random.normal(0, 5, (60, 11)) @ np.linalg.cholesky(0.8**lags).T
+    return random.normal(225, 10, (60, 1)) + random.normal(100, 25, (60, 1)) * age + 40 * age * (1 - age) + deviations
+
+
+def wandering_herds(random):
+    return random.normal(size=(30, 11)).cumsum(axis=1)
+
+
+@pytest.mark.parametrize("draw", [growing_calves, wandering_herds])
+def test_one_population_with_many_correlated_visits_is_one_shape(draw):
+    sets = [long(draw(np.random.default_rng([9, seed])), np.arange(11)) for seed in range(24)]
+    assert sum(clustered(frame, "shape", (1, 3)).n_clusters > 1 for frame in sets) <= 3  # 97% of the time, at 5%
+
+
+def test_gaps_do_not_hide_two_shapes_on_a_common_curve():
+    random = np.random.default_rng(0)
+    weights = growing_calves(random)
+    weights[::2] += 30 * np.sin(np.linspace(0, np.pi, 11))
+    weights[random.random(weights.shape) < 0.15] = np.nan
+    assert clustered(long(weights, np.arange(11)), "shape", (1, 3)).agreement(np.arange(60) % 2).adjusted_rand > 0.8
+
+
 def test_trials_give_the_clusters_of_the_animals_rows():
     random, sizes = np.random.default_rng(0), np.arange(3, 42)
     rows = animals((four_clusters("magnitude") - 60) / 12, sizes, "prevalence", random)

@@ -23,6 +23,9 @@ _LEVEL_VARIANCE = 1e3
 """So large that a shape's level counts for nothing."""
 # Weak priors: on the means; on the s_g being alike; and, in herds for each dimension, on Σ being plain.
 _MEAN_PRECISION, _SPREAD_PRIOR, _PLAIN_PRIOR = 0.01, 15.0, 3.0
+_FAINT_PRIOR, _UNSHRINKING_STEPS = 0.4, 100
+_STRENGTH_SD = 0.2
+"""A start for how much herds differ in the strength of a common course. Shapes hide it, so EM is slow to find it."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Fits:
 
     def score(self, batch: Batch) -> Floats:
         """Minus half of BIC, with the priors' penalties. A fit that collapsed comes far below all others."""
-        plain, weight = _plain_covariance(self.covariance, batch.is_shape)
+        plain, weight = _plain_covariance(self, batch.is_shape, _PLAIN_PRIOR)
         unevenness = np.linalg.slogdet(self.covariance)[1] - np.linalg.slogdet(plain)[1]
         of_spreads = (np.log(self.spreads) + 1 / self.spreads - 1).sum(axis=1)
         of_means = (self.means**2).sum(axis=(1, 2))
@@ -135,7 +138,9 @@ def search(batch: Batch, clusters: int, known: Fits, starts: int, random: np.ran
     return fits
 
 
-def improve(batch: Batch, sets: Ints, fits: Fits, steps: int, tolerance: float = 0.01) -> Fits:
+def improve(
+    batch: Batch, sets: Ints, fits: Fits, steps: int, tolerance: float = 0.01, prior: float = _PLAIN_PRIOR
+) -> Fits:
     """Take each fit up to `steps` steps on its set, until one gains less than `tolerance` for every 500 herds.
 
     A fit also ends just before a step that would make it collapse.
@@ -155,8 +160,13 @@ def improve(batch: Batch, sets: Ints, fits: Fits, steps: int, tolerance: float =
         active = active[goes_on]
         if step == steps or not len(active):
             break
-        moved = _m_step(batch, fits[active], Gradients(*(total[goes_on] for total in totals)))
+        moved = _m_step(batch, fits[active], Gradients(*(total[goes_on] for total in totals)), prior)
     return fits
+
+
+def unshrunk(batch: Batch, fit: Fits) -> Fits:
+    """One fit with Σ as uneven as the herds are. Data drawn from the prior's rounder Σ gain too little from a cut."""
+    return improve(batch, np.zeros(1, int), fit, _UNSHRINKING_STEPS, prior=_FAINT_PRIOR)
 
 
 def over_time(batch: Batch, covariance: Floats, spreads: Floats) -> Floats:
@@ -174,7 +184,7 @@ def _expect(
     return e_step(batch, sets, np.log(fits.weights), means, covariances, sites, slots, sweeps, by_herd)
 
 
-def _m_step(batch: Batch, fits: Fits, totals: Gradients) -> Fits:
+def _m_step(batch: Batch, fits: Fits, totals: Gradients, prior: float) -> Fits:
     """Newton's step for the means. The variances grow by the ratio of the scatter seen to the scatter expected.
 
     Plain EM would crawl wherever the sampling noise is larger than the differences between herds.
@@ -201,23 +211,25 @@ def _m_step(batch: Batch, fits: Fits, totals: Gradients) -> Fits:
     spreads = (fits.spreads * by_cluster[1] / overall + _SPREAD_PRIOR) / (by_cluster[0] + _SPREAD_PRIOR)
 
     root = root[:, 0]
-    inverse, (plain, weight) = np.linalg.inv(root), _plain_covariance(fits.covariance, batch.is_shape)
+    inverse, (plain, weight) = np.linalg.inv(root), _plain_covariance(fits, batch.is_shape, prior)
     variances, axes = np.linalg.eigh(expected.sum(axis=1) + weight * np.eye(dim))
     root = root @ (axes / np.sqrt(variances)[:, None]) @ axes.swapaxes(1, 2)
     covariance = root @ (seen.sum(axis=1) + weight * inverse @ plain @ inverse.swapaxes(1, 2)) @ root.swapaxes(1, 2)
     return _constrained(batch, replace(fits, weights=weights, means=means, covariance=covariance, spreads=spreads))
 
 
-def _plain_covariance(covariance: Floats, is_shape: bool) -> tuple[Floats, float]:
+def _plain_covariance(fits: Fits, is_shape: bool, prior: float) -> tuple[Floats, float]:
     """The nearest covariance that is just a herd's level plus independent visits, and its weight as a prior.
 
-    A shape has no level, and one dimension fewer to vary in, since it has no size either.
+    In place of a level, a shape has how strongly the herd follows the common course. It has one dimension fewer to
+    vary in, since it has no size.
     """
-    dim, precision = covariance.shape[1], np.linalg.inv(covariance)
-    level = np.full((dim, dim), 0.0 if is_shape else 1 / dim)
-    parts = [part for part in (level, np.eye(dim) - level) if part.any()]
-    plain = [part * np.trace(part) / (precision * part).sum(axis=(1, 2), keepdims=True) for part in parts]
-    return np.sum(plain, axis=0), _PLAIN_PRIOR * (dim - is_shape)
+    dim, precision = fits.means.shape[2], np.linalg.inv(fits.covariance)
+    course = (fits.weights[:, :-1, None] * fits.means).sum(axis=1) + 1e-9 if is_shape else np.ones((1, dim))
+    level = course[:, :, None] * course[:, None] / (course**2).sum(axis=1)[:, None, None]
+    parts = [(part, rank) for part, rank in ((level, 1), (np.eye(dim) - level, dim - 1)) if rank]
+    plain = [part * rank / (precision * part).sum(axis=(1, 2), keepdims=True) for part, rank in parts]
+    return np.sum(plain, axis=0), prior * (dim - is_shape)
 
 
 def _parallel_shift(gradient: Floats, curvature: Floats) -> Floats:
@@ -236,10 +248,13 @@ def _constrained(batch: Batch, fits: Fits) -> Fits:
     variances = np.maximum(variances, 1e-7 if batch.is_shape else 1e-12)
     if batch.is_shape:
         # Standardising a long, thin cloud leaves a heap at each end, such as rising and falling herds. Those are two
-        # shapes, so no direction may stand out further than it does in a random walk.
+        # shapes, so no direction may stand out further than it does in a random walk. A cloud whose mean is two
+        # of its largest SDs from a flat course stays one heap, however thin it is.
         walk = np.sin(np.pi / 2 * np.arange(1, variances.shape[1] + 1) / (variances.shape[1] + 1)) ** -2
-        variances[:, -1] = np.minimum(variances[:, -1], variances[:, :-1].sum(axis=1) * walk[0] / walk[1:].sum())
-        size = ((fits.means**2).sum(axis=2) + fits.spreads * variances.sum(axis=1, keepdims=True)) / variances.shape[1]
+        squares, as_walk = (fits.means**2).sum(axis=2), variances[:, :-1].sum(axis=1) * walk[0] / walk[1:].sum()
+        longest = np.maximum(as_walk, (squares / fits.spreads).min(axis=1) / 4)
+        variances[:, -1] = np.minimum(variances[:, -1], longest)
+        size = (squares + fits.spreads * variances.sum(axis=1, keepdims=True)) / variances.shape[1]
         shared = (size / fits.spreads).mean(axis=1, keepdims=True)
         fits = replace(fits, means=fits.means / np.sqrt(size)[..., None], spreads=fits.spreads * shared / size)
         variances /= shared
@@ -266,6 +281,8 @@ def _from_partitions(batch: Batch, points: Floats, partitions: Ints, clusters: i
     residuals = points[:, None] - members.swapaxes(2, 3) @ means
     covariance = (residuals.swapaxes(2, 3) @ residuals / herds).reshape(-1, dim, dim)
     covariance += (0.05 * np.trace(covariance, axis1=1, axis2=2) / dim + 1e-4)[:, None, None] * np.eye(dim)
+    if batch.is_shape:
+        covariance += _STRENGTH_SD**2 * (course.swapaxes(2, 3) @ course)[:, 0].repeat(starts, axis=0)
     fits = _standard(sets * starts, clusters, dim)
     fits.weights[:] = np.column_stack([0.99 * sizes.reshape(-1, clusters) / herds, np.full(sets * starts, 0.01)])
     fits.means[:], fits.covariance[:] = means.reshape(-1, clusters, dim), covariance

@@ -70,7 +70,8 @@ def choose_number(
             gained[more] = gain / (more - chosen) ** 0.5  # so that a longer step compares with a step of one
         best = max(apart, key=gained.__getitem__)
         gain = gained[best]
-        simulate = partial(_simulated_gains, features, sampling, fits[chosen], starts, seed)
+        population = em.unshrunk(batch, fits[chosen]) if batch.is_shape else fits[chosen]
+        simulate = partial(_simulated_gains, features, sampling, population, fits[chosen], starts, seed)
         gains = np.empty(0)
         for total in _ROUNDS:
             batches = split(range(len(gains), total), sampling.means.size)
@@ -109,14 +110,18 @@ def dip(features: Features, sampling: VisitSamples, batch: Batch, fit: Fits) -> 
     covariance = em.over_time(batch, fit.covariance[0], fit.spreads.mean())
     precision = np.linalg.inv(covariance + noise[..., None] * np.eye(len(covariance)))
     # Herds that hardly change have shapes in every direction. They stand apart by the size of their changes.
-    views = [value, value * features.sizes(sampling)] if batch.is_shape else [value]
+    sizes = [1.0, features.sizes(sampling)[:, 0]] if batch.is_shape else [1.0]
     means, least = fit.means[0] @ batch.contrasts, 1.0
     for pair in map(list, combinations(range(fit.clusters), 2)):
         line = means[pair[1]] - means[pair[0]]
         direction = precision @ line
         information = direction @ line + 1e-100
-        positions = ((view * direction).sum(axis=1) / information for view in views)
-        least = min(least, max(_dip_along(position, shares[pair] * information + 1e-200) for position in positions))
+        position, weights = (value * direction).sum(axis=1) / information, shares[pair] * information + 1e-200
+        if batch.is_shape:
+            # Gaps give each herd its own direction, so a course that both clusters share would move herds unequally.
+            shared = direction @ means[pair].mean(axis=0) / information
+            position -= shared - np.median(shared)
+        least = min(least, max(_dip_along(position * size, weights) for size in sizes))
     return least
 
 
@@ -133,11 +138,11 @@ def _dip_along(position: Floats, weights: Floats) -> float:
 
 
 def _simulated_gains(
-    features: Features, sampling: VisitSamples, fit: Fits, starts: int, seed: int, sets: range
+    features: Features, sampling: VisitSamples, population: Fits, fit: Fits, starts: int, seed: int, sets: range
 ) -> Floats:
-    """The same visits to the same numbers of animals, searched just as the real ones were."""
+    """The same visits to the same numbers of animals, in herds from `population`, searched as the real ones were."""
     random, herds = generator(seed, 2, fit.clusters, sets[0]), len(sampling.means)
-    drawn = em.draw(fit, len(sets), herds, features.by == "shape", random)
+    drawn = em.draw(population, len(sets), herds, features.by == "shape", random)
     batch = batch_for(features, features.simulate(sampling, drawn, random))
     refits = em.improve(batch, np.arange(len(sets)), fit[np.zeros(len(sets), int)], em.STEPS)
     refits.collapsed[:] = False
