@@ -47,6 +47,14 @@ def no_effect(study, random):
     return found
 
 
+def many_terms(rows, extra_zeros, random):
+    """A zinb model of four predictors without any effect, whose zero part few zeros often separate by chance."""
+    columns = {"a": random.choice(list("pq"), rows), "b": random.choice(list("rstu"), rows)}
+    data = pd.DataFrame(columns | {"x": random.normal(size=rows), "z": random.normal(size=rows)})
+    data["y"] = random.negative_binomial(1, 1 / 6, rows) * (random.random(rows) > extra_zeros)
+    return {"terms": ((hs.fit("y ~ a + b + x + z", data, "zinb").tests["p"] < 0.05).mean(), SIZE)}
+
+
 def remedies(study, random):
     data = study.simulate(random)
     fit, without = fit_to(study, data), fit_to(study, data, "x")
@@ -166,6 +174,10 @@ CASES = {
         )
         for family in ("negbin", "zinb", "hurdle-negbin")
         for herds, theta in ((10, 0.3), (18, 0.1))
+    },
+    **{
+        f"many terms, {rows} rows, {share:.0%} extra zeros": partial(many_terms, rows, share)
+        for rows, share in ((30, 0.3), (60, 0.3), (150, 0.0), (500, 0.05))
     },
     "no effect, a design drawn anew for each set": partial(no_effect, None),
     **{

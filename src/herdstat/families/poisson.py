@@ -72,10 +72,8 @@ class Poisson(Counts):
 
 def poisson_counts(random: np.random.Generator, mean: Floats, excess: Values = 0.0) -> Floats:
     """With an `excess`, the rate is gamma distributed, which makes the variance 1 + excess times the mean."""
-    means, excesses = (
-        np.ascontiguousarray(mean).ravel(),
-        np.ravel(excess if np.ndim(excess) else np.full(mean.size, excess)),
-    )
+    means = np.ascontiguousarray(mean).ravel()
+    excesses = np.ravel(excess if np.ndim(excess) else np.full(mean.size, excess))
     counts = random.random(len(means))
     if _invert(means, excesses, counts, np.empty(6 * _BLOCK)):
         large = np.flatnonzero(counts < 0)

@@ -16,7 +16,7 @@ from herdstat.model.estimation import Estimation, estimate
 from herdstat.model.fitted import Model
 from herdstat.model.rows import fitted_rows
 from herdstat.runtime.arrays import Floats, Ints
-from herdstat.runtime.parallel import parallel_map
+from herdstat.runtime.parallel import in_ranges, parallel_map
 from herdstat.runtime.seeds import generator
 
 Answer = TypeVar("Answer")
@@ -160,8 +160,7 @@ def in_batches(
 
 def batches_of(draws: int, n_rows: int, done: int = 0) -> list[range]:
     """Smaller for large data, so that every core soon has work."""
-    size = max(1, min(_LARGEST_BATCH, _ROWS_PER_BATCH // n_rows))
-    return [range(first, min(first + size, draws)) for first in range(done, draws, size)]
+    return in_ranges(range(done, draws), min(_LARGEST_BATCH, _ROWS_PER_BATCH // n_rows))
 
 
 def bootstrap(estimation: Estimation, draws: int, seed: int, jobs: int | None) -> Bootstrap:

@@ -29,6 +29,11 @@ _BATCHES_PER_DASK_THREAD = 8
 _inside_task = ContextVar("inside_task", default=False)
 
 
+def in_ranges(whole: range, size: int) -> list[range]:
+    """Batches of work, of at least one item."""
+    return [whole[first : first + max(size, 1)] for first in range(0, len(whole), max(size, 1))]
+
+
 def parallel_map(
     task: Callable[[Item], Answer],
     items: Iterable[Item],

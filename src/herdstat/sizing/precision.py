@@ -10,7 +10,7 @@ import numpy as np
 from herdstat.engine.survey import Survey, true_prevalence
 from herdstat.families.accuracy import Accuracy, value_of
 from herdstat.runtime.arrays import Floats
-from herdstat.runtime.parallel import parallel_map
+from herdstat.runtime.parallel import in_ranges, parallel_map
 from herdstat.runtime.seeds import generator
 from herdstat.sizing.design import Size
 
@@ -34,8 +34,7 @@ class PlannedSurvey:
     ) -> list[dict[str, Any]]:
         rows = []
         for size in sizes:
-            count = max(1, _HERDS_PER_BATCH // size.herds)
-            batches = [range(first, min(first + count, replicates)) for first in range(0, replicates, count)]
+            batches = in_ranges(range(replicates), _HERDS_PER_BATCH // size.herds)
             found = parallel_map(partial(self._margins, size, 1 - alpha, seed), batches, jobs=jobs, label="Simulating")
             margins = np.concatenate(found)
             rows.append({"reached": int((margins <= self.precision).sum()), "margin": float(np.median(margins))})

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from herdstat.data import Table, read_table
+from herdstat.data.nouns import Noun
 from herdstat.data.spelling import as_text
 from herdstat.errors import DataError
 from herdstat.results.files import inputs_of
 from herdstat.results.result import Origin, Result, plain
 from herdstat.runtime.arrays import Ints
-from herdstat.trajectories.recipe import Noun, Recipe
+from herdstat.trajectories.recipe import Recipe
 
 STABLE = 0.75
 _MOST_GROUPS = 1000

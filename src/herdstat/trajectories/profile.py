@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from herdstat.data import Table
+from herdstat.data.nouns import Noun
 from herdstat.data.spelling import as_text, truth
 from herdstat.errors import DataError, HerdstatError, did_you_mean
 from herdstat.results.files import inputs_of
@@ -16,7 +17,6 @@ from herdstat.runtime.arrays import Floats, Ints
 from herdstat.runtime.seeds import generator
 from herdstat.trajectories.partitions import cross_counts
 from herdstat.trajectories.reading import HerdResults
-from herdstat.trajectories.recipe import Noun
 from herdstat.trajectories.times import Times
 
 MOST_LEVELS = 30
@@ -115,10 +115,8 @@ def _summarise(table: Table, name: str, rows: Ints, group: Ints, groups: int, he
     meanings = [truth(level) for level in levels]
     if len(levels) == 2 and set(meanings) == {True, False}:
         yes = meanings.index(True)
-        chosen, rule = (
-            np.where(counts[:, yes] > 0, yes, 1 - yes),
-            f"'{levels[yes]}' for each {herd} in which it ever is",
-        )
+        chosen = np.where(counts[:, yes] > 0, yes, 1 - yes)
+        rule = f"'{levels[yes]}' for each {herd} in which it ever is"
     else:
         chosen, rule = counts.argmax(axis=1), f"each {herd}'s commonest value"
     note = f"'{name}' is {rule}." if varies else ""

@@ -5,21 +5,17 @@ import operator
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from herdstat.data import Table
+from herdstat.data.nouns import Noun, noun_for
 from herdstat.data.spelling import label_key, some
 from herdstat.errors import HerdstatError, require_choice
 from herdstat.runtime.arrays import Bools
 from herdstat.trajectories.times import PERIODS
 
 OUTCOMES = ("measurement", "prevalence", "count", "score")
-_NOT_NOUNS = {"id", "no", "nr", "num", "number", "code", "name", "tag", "ear", "identifier", "index", "key", "ref"}
-_NOT_NOUNS |= {"common", "short", "full"}
-_PLURALS = {"calf": "calves", "child": "children", "person": "people", "goose": "geese", "mouse": "mice", "ox": "oxen"}
-_PLURALS |= {word: word for word in ("sheep", "fish", "salmon", "deer", "cattle", "swine", "premises", "species")}
 _COMPARISONS = {
     "<=": operator.le,
     ">=": operator.ge,
@@ -33,16 +29,6 @@ _CONDITION = re.compile(
     rf"(`[^`]+`|[^<>=!`]+)\s*({'|'.join(_COMPARISONS)})\s*(\"[^\"]*\"|'[^']*'|[^<>=!&|]+?)(?:\s+and\s+|\s*&\s*|$)"
 )
 _LONGEST = 1000
-
-
-class Noun(NamedTuple):
-    """The word for what is clustered."""
-
-    one: str
-    many: str
-
-    def counted(self, count: int) -> str:
-        return f"{count:,} {self.one if count == 1 else self.many}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,16 +97,7 @@ class Recipe:
 
     @property
     def noun(self) -> Noun:
-        """What the column `id` calls its herds: calves for `calf_id`, but herds for `ID` or `x1`."""
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", self.id).lower().split()
-        words = [word for word in words if word not in _NOT_NOUNS]
-        if not 0 < len(words) < 3 or not re.fullmatch(r"[a-z]{3,}", words[-1]):
-            return Noun("herd", "herds")
-        *before, one = words
-        singulars = {many: one for one, many in _PLURALS.items()}
-        one = singulars.get(one) or re.sub(r"(?<![siu])s$", "", re.sub("ies$", "y", one))
-        many = _PLURALS.get(one) or re.sub(r"(?<![aeiou])y$", "ie", re.sub(r"([sxz]|[cs]h)$", r"\1e", one)) + "s"
-        return Noun(" ".join([*before, one]), " ".join([*before, many]))
+        return noun_for(self.id)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ def courses(figure: Figure, result: "Clustering") -> None:
 def trends(figure: Figure, result: "Clustering") -> None:
     """Each herd's fitted line, beside the histogram of slopes."""
     times, labels = result.courses.times, result.labels
-    lines, (left, right) = fit_lines(result.courses.values, times.positions), figure.subplots(1, 2)
+    lines = fit_lines(result.courses.values, times.positions)
+    left, right = figure.subplots(1, 2)
     for cluster in range(result.n_clusters):
         shown = _spread_out(np.flatnonzero(labels == cluster))
         seen = np.where(np.isnan(result.courses.values[shown]), np.nan, times.positions)

@@ -150,7 +150,9 @@ def _classes(result: "Prevalence") -> pd.DataFrame:
 
 
 def _notes(result: "Prevalence", names: list[str]) -> list[str]:
-    table, (herd, herds), notes = result.table, _noun(result), []
+    table = result.table
+    herd, herds = _noun(result)
+    notes = []
 
     def where(is_so: pd.Series) -> str:
         chosen = [name for name, flag in zip(names, is_so, strict=True) if flag]

@@ -181,7 +181,8 @@ def _herds(result: "Clustering") -> ShownTable:
 
 def _plots(result: "Clustering") -> list[Plot]:
     thinned = " Of a large cluster, only a sample is drawn." if result.n_herds > MOST_LINES else ""
-    size, (herd, herds) = panels_size(result.n_clusters), result.recipe.noun
+    size = panels_size(result.n_clusters)
+    herd, herds = result.recipe.noun
     courses = Plot(
         "courses",
         f"Each {herd}'s course, and the cluster's mean in bold.{thinned}",
@@ -284,7 +285,8 @@ _IMPUTED = "Missed visits were filled with normal draws that have the mean and S
 
 
 def _methods(result: "Clustering") -> str:
-    (herd, herds), counts = result.recipe.noun, _counts_tried(result)
+    herd, herds = result.recipe.noun
+    counts = _counts_tried(result)
     clustered = {
         "trend": f"Each {herd}'s slope on time was clustered",
         "magnitude": f"Each {herd}'s values at all times were clustered",

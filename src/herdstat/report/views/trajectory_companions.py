@@ -69,7 +69,8 @@ def profile_plot(profile: "ClusterProfile") -> Plot:
 
 
 def agreement_document(agreement: "ClusterAgreement") -> Document:
-    (ours, theirs), herds = agreement.names, agreement.noun.many.capitalize()
+    ours, theirs = agreement.names
+    herds = agreement.noun.many.capitalize()
     answer = (
         f"Of all pairs among {agreement.noun.counted(agreement.n_herds)}, the two clusterings treat "
         f"{percent(agreement.rand)} alike: together in both, or apart in both (Rand index {agreement.rand:.4f}). Much "

@@ -75,7 +75,8 @@ class Fits:
 
 def batch_of(visits: Visits, constants: Floats, is_shape: bool) -> Batch:
     """The coordinates are (sets, herds, times). A shape's likelihood is relative to that of a shape at random."""
-    missed, (sets, herds, times) = np.isnan(visits.value), visits.value.shape
+    missed = np.isnan(visits.value)
+    sets, herds, times = visits.value.shape
     parts = [np.where(missed, gap, part).swapaxes(1, 2) for gap, part in zip((0.0, VAST, 0.0), visits, strict=True)]
     seen, by_herd = times - missed.sum(axis=2), np.zeros((sets, 3, herds))
     by_herd[:, 0] = constants + (times - seen) * np.log(VAST) / 2 - seen * np.log(2 * np.pi) / 2
@@ -111,7 +112,8 @@ def one_cluster(batch: Batch) -> Fits:
 
 def search(batch: Batch, clusters: int, known: Fits, starts: int, random: np.random.Generator) -> Fits:
     """The best fit to each data set. Half the starts keep the centres of the clusters in `known`, one fit a set."""
-    points, (sets, dim) = _points(batch), known.means.shape[::2]
+    points = _points(batch)
+    sets, dim = known.means.shape[::2]
     views = [points] if dim == 1 else [points, whitened(points)]
     if dim > 1 and not batch.is_shape:
         views.append(points.mean(axis=2, keepdims=True))  # these starts are for parallel clusters
@@ -211,7 +213,8 @@ def _m_step(batch: Batch, fits: Fits, totals: Gradients, prior: float) -> Fits:
     spreads = (fits.spreads * by_cluster[1] / overall + _SPREAD_PRIOR) / (by_cluster[0] + _SPREAD_PRIOR)
 
     root = root[:, 0]
-    inverse, (plain, weight) = np.linalg.inv(root), _plain_covariance(fits, batch.is_shape, prior)
+    inverse = np.linalg.inv(root)
+    plain, weight = _plain_covariance(fits, batch.is_shape, prior)
     variances, axes = np.linalg.eigh(expected.sum(axis=1) + weight * np.eye(dim))
     root = root @ (axes / np.sqrt(variances)[:, None]) @ axes.swapaxes(1, 2)
     covariance = root @ (seen.sum(axis=1) + weight * inverse @ plain @ inverse.swapaxes(1, 2)) @ root.swapaxes(1, 2)
@@ -272,7 +275,8 @@ def _points(batch: Batch) -> Floats:
 
 def _from_partitions(batch: Batch, points: Floats, partitions: Ints, clusters: int, is_parallel: Bools) -> Fits:
     """`partitions` is (sets, starts, herds), and `is_parallel` (starts,)."""
-    (sets, herds, dim), starts = points.shape, partitions.shape[1]
+    sets, herds, dim = points.shape
+    starts = partitions.shape[1]
     members = (partitions[:, :, None] == np.arange(clusters)[:, None]).astype(float)
     sizes = members.sum(axis=3) + 1e-3
     means = members @ points[:, None] / sizes[..., None]

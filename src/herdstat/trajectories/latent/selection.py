@@ -11,7 +11,7 @@ from itertools import combinations
 import numpy as np
 
 from herdstat.runtime.arrays import Floats
-from herdstat.runtime.parallel import parallel_map
+from herdstat.runtime.parallel import in_ranges, parallel_map
 from herdstat.runtime.seeds import generator
 from herdstat.trajectories.latent import em
 from herdstat.trajectories.latent.em import Fits
@@ -90,8 +90,7 @@ def choose_number(
 
 def split(sets: range, visits: int) -> list[range]:
     """Data sets in batches that are large enough to repay Python's overhead, and small enough to share out."""
-    size = max(_VISITS_IN_A_BATCH // visits, 1)
-    return [sets[start : start + size] for start in range(0, len(sets), size)]
+    return in_ranges(sets, _VISITS_IN_A_BATCH // visits)
 
 
 def batch_for(features: Features, sampling: VisitSamples) -> Batch:
