@@ -4,6 +4,7 @@ arguments <- commandArgs(TRUE)
 cows <- read.csv(arguments[1])
 x <- model.matrix(~ acetone + bhba + fat_protein + factor(parity) + season, cows)[, -1]
 spreads <- sqrt(colMeans(scale(x, scale = FALSE)^2))
+spreads[apply(x, 2, function(column) all(column %in% 0:1))] <- 0.5
 seconds <- system.time(fit <- stan_glmer(
   ketosis ~ acetone + bhba + fat_protein + factor(parity) + season + (1 | herd), cows, binomial,
   prior = normal(0, 2.5 / spreads), prior_intercept = normal(0, 2.5), prior_covariance = decov(),

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from herdstat.engine import cholesky
 from herdstat.engine.problem import Problem, Term
 from herdstat.engine.working import DenseModel, SparseModel
 from herdstat.families.catalogue import FAMILIES
@@ -50,7 +51,13 @@ def precision(problem, weights, parameters):
     return np.linalg.inv(spread @ spread.T + np.diag(1 / weights[0]))
 
 
-@pytest.mark.parametrize("kind", [DenseModel, SparseModel])
+@pytest.fixture(params=["dense", "sparse", "sparse, with LAPACK for its tail"])
+def kind(request, monkeypatch):
+    if "LAPACK" in request.param:
+        monkeypatch.setattr(cholesky, "_LAPACK_FROM", 1)
+    return DenseModel if request.param == "dense" else SparseModel
+
+
 @pytest.mark.parametrize("structure", STRUCTURES)
 @pytest.mark.parametrize(("shuffled", "weighted"), [(False, False), (False, True), (True, False), (True, True)])
 def test_covariance_and_remls_slopes(kind, structure, shuffled, weighted):
@@ -69,7 +76,6 @@ def test_covariance_and_remls_slopes(kind, structure, shuffled, weighted):
         assert slopes == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("kind", [DenseModel, SparseModel])
 @pytest.mark.parametrize("structure", STRUCTURES)
 def test_residual_and_effects_are_those_of_generalised_least_squares(kind, structure):
     problem, weights, parameters = case(structure, True, True)

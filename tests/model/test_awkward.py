@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special, stats
 from simulated import herds
 
 import herdstat as hs
@@ -172,7 +173,31 @@ def test_a_zero_part_that_is_truly_separated_is_still_found():
     fit = hs.fit("y ~ a + x", data, "zinb")
     assert fit.tests["by_likelihood"][0]
     assert fit.tests["p"][0] < 0.001
-    assert fit.lr_test(hs.fit("y ~ x", data, "zinb"), draws=39).reference == "bootstrap"
+    assert fit.lr_test(hs.fit("y ~ x", data, "zinb")).p == pytest.approx(fit.tests["p"][0], rel=0.02)
+
+
+def test_a_step_in_the_zero_part_is_held_and_named(tmp_path):
+    data = zeros_by_chance(1)
+    data["y"] = np.where(data["x"] > 1.5, 0, data["y"] + 1)
+    fit = hs.fit("y ~ x", data, "zinb")
+    assert "held by a weak prior" in " ".join(fit.boundaries)
+    assert hs.load(fit.save(tmp_path / "fit.json")).boundaries == fit.boundaries
+    assert np.isfinite(fit.coefficients[["lower", "upper"]]).all(axis=None)
+    assert fit.tests["p"][0] < 0.001
+    level, slope, zero_level, zero_slope = fit.coefficients["estimate"]
+    extra, mean = special.expit(zero_level + zero_slope * data["x"]), np.exp(level + slope * data["x"])
+    counted = stats.nbinom.pmf(data["y"], fit.dispersion, fit.dispersion / (fit.dispersion + mean))
+    assert fit.loglik == pytest.approx(np.log(extra * (data["y"] == 0) + (1 - extra) * counted).sum(), abs=1e-4)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_two_large_crossed_factors_get_their_degrees_of_freedom(family):
+    random = np.random.default_rng(0)
+    herd, vet = random.integers(0, 200, 4000), random.integers(0, 120, 4000)
+    effects = random.normal(0, 0.3, 200)[herd] + random.normal(0, 0.6, 120)[vet]
+    data = pd.DataFrame({"herd": herd, "vet": vet, "trained": vet % 2, "y": random.poisson(np.exp(2 + effects))})
+    fit = hs.fit("y ~ trained + (1|herd) + (1|vet)", data, family)
+    assert fit.coefficients["df"][1] == pytest.approx(118, rel=0.1)
 
 
 def test_samples_of_samples_of_herds_lead_to_the_same_maximum(monkeypatch):

@@ -245,6 +245,17 @@ def test_separation_is_refused_by_ml_and_noted_under_priors(cows):
     assert "separation" in str(hs.fit_risk("ketosis ~ dry + (1|herd)", frame))
 
 
+def test_a_level_without_cases_is_named_even_as_the_reference_and_gets_a_plausible_ratio(cows):
+    healthy = cows.index[cows["ketosis"] == 0]
+    frame = cows.assign(vet=np.array(list("bcd"))[cows.index % 3])
+    frame.loc[healthy[:40], "vet"] = "a"
+    with pytest.raises(hs.HerdstatError, match="marked out by 'vet a' all have"):
+        hs.fit_risk("ketosis ~ vet + (1|herd)", frame, method="ml")
+    frame.loc[healthy[:40], "vet"] = ["b"] * 35 + ["z"] * 5
+    ratio = hs.fit_risk("ketosis ~ vet + (1|herd)", frame).ratios.iloc[-1]
+    assert 1e-6 < ratio["lower"] < 1 < ratio["upper"]
+
+
 def test_herds_that_do_not_differ_give_a_boundary_and_usable_risks():
     frame = pd.DataFrame({"herd": np.repeat(np.arange(20), 10), "y": np.tile(np.arange(10) < 2, 20)})
     model = hs.fit_risk("y ~ 1 + (1|herd)", frame, method="ml")

@@ -152,10 +152,6 @@ class _FreeTerms:
         self._outcome, self._trials, self._weights = outcome, trials, weights
         self._total = len(outcome) if weights is None else float(weights.sum())
         self._constant = self._sum(family.constants(outcome, trials))
-        if problem.restraint:
-            self._prior = problem.restraint * np.atleast_2d(
-                np.cov(problem.fixed[ZERO], aweights=problem.weights, ddof=0)
-            )
 
     def _sum(self, values: Any) -> float:
         if isinstance(values, float):
@@ -176,10 +172,10 @@ class _FreeTerms:
         own: Any
         if problem.restraint:
             own = layout.fixed[ZERO]
-            pull = self._prior @ x[own]
+            pull = problem.zero_prior @ x[own]
             value -= float(pull @ x[own]) / 2
             gradient[own] -= pull
-            hessian[own, own] -= self._prior
+            hessian[own, own] -= problem.zero_prior
         for place, parameter in layout.shapes.items():
             if parameter.evidence:
                 right, wrong = parameter.evidence

@@ -15,7 +15,7 @@ from herdstat.engine.optimiser import ROUNDING, Objective, Point, Spectrum, clim
 from herdstat.engine.problem import Problem
 from herdstat.engine.propagation import RefinedPropagation
 from herdstat.engine.quadrature import FixedRule, quadrature_of
-from herdstat.families.table import DISPERSION
+from herdstat.families.table import DISPERSION, ZERO
 from herdstat.runtime.arrays import Bools, Floats
 
 GAIN = 1e-5
@@ -74,6 +74,14 @@ class Solution:
         """The places of the roots' entries that ran to their wall."""
         walls = enumerate(self.problem.largest_roots, self.problem.layout.n_fixed)
         return [place for place, most in walls if abs(self.parameters.item(place)) > 0.98 * most]
+
+    @property
+    def penalty(self) -> float:
+        """What the problem's restraint takes from `loglik`."""
+        if not self.problem.restraint:
+            return 0.0
+        coefficients = self.parameters[self.problem.layout.fixed[ZERO]]
+        return float(coefficients @ self.problem.zero_prior @ coefficients) / 2
 
     @property
     def usable_inverse(self) -> Floats:

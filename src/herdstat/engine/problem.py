@@ -180,6 +180,11 @@ class Problem:
         return np.concatenate([self.fixed[MEAN], self.fixed[ZERO]]) if ZERO in self.fixed else self.fixed[MEAN]
 
     @cached_property
+    def zero_prior(self) -> Floats:
+        """The precision of the zero part's coefficients that `restraint` gives."""
+        return self.restraint * np.atleast_2d(np.cov(self.fixed[ZERO], aweights=self.weights, ddof=0))
+
+    @cached_property
     def reach(self) -> Floats:
         """How far a unit of each parameter can move a predictor."""
         if self.family.linear and DISPERSION not in self.fixed:  # no step is too long for a parabola

@@ -6,7 +6,7 @@ and, last, the outcome (Bates et al. 2015).
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
@@ -48,7 +48,7 @@ class WorkingModel:
     pairs: tuple[Ints, ...]
 
     def __init__(self, problem: Problem, has_scores: bool) -> None:
-        self.problem, self.size, self.has_scores = problem, problem.layout.n_location, has_scores
+        self.problem, self.size, self.n_scores = problem, problem.layout.n_location, int(has_scores)
 
     def factor_at(self, parameters: Floats, scale: float, skip: int) -> float:
         """With the weights multiplied by `scale` squared. Returns ½ log det H, less that of the effects' precision."""
@@ -72,9 +72,9 @@ class WorkingModel:
     def restricted(self, parameters: Floats, scale: float = 1.0) -> tuple[Floats, Floats]:
         """The coefficients' covariance, and the derivatives in the roots of REML's −½ log det of the outcome's."""
         size, n_roots = self.size, self.problem.layout.all_roots.stop - self.problem.layout.n_fixed
-        if not math.isfinite(self.factor_at(parameters, scale, self.has_scores)):
+        if not math.isfinite(self.factor_at(parameters, scale, self.n_scores)):
             return np.full((size, size), np.nan), np.full(n_roots, np.nan)
-        inverse, slopes = self.invert(self.has_scores)
+        inverse, slopes = self.invert(self.n_scores)
         return inverse[:size, :size], slopes[:n_roots]
 
 
@@ -94,6 +94,12 @@ def working_model(problem: Problem, curvatures: Floats, scores: Floats | None = 
 def effects_model(problem: Problem, curvatures: Floats, scores: Floats) -> WorkingModel:
     """One that gives the effects' `conditional` distribution."""
     return (SparseModel if _split(problem.terms)[1] else working_model)(problem, curvatures, scores)
+
+
+@cache
+def _half_of(rows: int, columns: int) -> Floats:
+    """Keeps the half of a symmetric matrix that adds up to it with its mirror, whatever lies below the diagonal."""
+    return 1 - np.tri(rows, columns) + np.eye(rows, columns) / 2
 
 
 def _split(terms: tuple[Term, ...]) -> tuple[list[Term], list[Term]]:
@@ -143,10 +149,8 @@ class SparseModel(WorkingModel):
         by_scale = structure.unmix(self.products, self.scales, self.inverse, True)[1]
         slopes[layout.all_roots] = by_scale[:-1] * (-self.scales.item(-1) / 2)
         self.prior.add_gradient(slopes, self.inverse, self._none, self._none)
-        upper = structure.corner(self.inverse)
-        border = upper + upper.T
-        border.ravel()[:: len(border) + 1] /= 2
-        return border, slopes[layout.n_fixed : layout.size - len(layout.shapes)]
+        half = structure.corner(self.inverse) * _half_of(structure.n_border, structure.n_border)
+        return half + half.T, slopes[layout.n_fixed : layout.size - len(layout.shapes)]
 
     def effect_squares(self) -> list[float]:
         structure = self.structure
@@ -188,7 +192,7 @@ class DenseModel(WorkingModel):
         layout = problem.layout
         self._counts = [term.n_levels for term in others]
         self._n_others = n_others = sum(self._counts)
-        width = n_others + self.size + self.has_scores
+        width = n_others + self.size + self.n_scores
         self._square, self._factor = np.zeros((width, width)), np.empty((width, width), order="F")
         self.corner, self.upper = self._square[n_others:, n_others:], self._factor[n_others:, n_others:]
         fixed_products(problem, curvatures, self.corner)
@@ -247,7 +251,7 @@ class DenseModel(WorkingModel):
         if n_others:
             scales[:n_others] = roots.take(self._of_others).repeat(self._counts)
         np.multiply(square, scales * scales[:, None], out=factor)
-        diagonal, is_restricted = factor.T.ravel()[:: width + 1], skip == self.has_scores
+        diagonal, is_restricted = factor.T.ravel()[:: width + 1], skip == self.n_scores
         diagonal += self._priors[int(is_restricted)]
         if skip:
             factor[:, -1], diagonal[-1] = 0.0, 1.0
@@ -277,17 +281,11 @@ class DenseModel(WorkingModel):
             traces = left[:, :size].sum(axis=2) - (middle @ across).reshape(size, -1) @ across.reshape(size, -1).T
             slopes.put(self._of_largest, (traces @ self._root).take(self._in_root))
         if n_others:
-            rows = self._reduced[:n_others] * self._is_above
+            rows = self._reduced[:n_others] * _half_of(n_others, len(middle))
             rows[:, :n_others] += rows[:, :n_others].T
             traces = (rows.diagonal() - ((rows @ middle) * rows).sum(axis=1)) * self._scales[:n_others]
             slopes.put(self._of_others, np.add.reduceat(traces, self._starts[:-1]))
         return inverse[n_others:, n_others:], slopes * -self._scale
-
-    @cached_property
-    def _is_above(self) -> Floats:
-        """Halved on the diagonal, so that a triangle and its mirror add up to the whole."""
-        shape = self._n_others, len(self._square)
-        return 1 - np.tri(*shape) + np.eye(*shape) / 2
 
     def effect_squares(self) -> list[float]:
         size, last = len(self._products), self._inverse[-1]

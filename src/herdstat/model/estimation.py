@@ -15,6 +15,7 @@ from herdstat.engine.small_sample import Adjustment, adjust, mean_squares
 from herdstat.errors import FitError, HerdstatError
 from herdstat.families.table import MEAN, ZERO
 from herdstat.formula.matrix import INTERCEPT
+from herdstat.formula.scaling import orthonormal
 from herdstat.model.components import Component, Translation, translate
 from herdstat.model.estimates import Estimates, FewGroups
 from herdstat.model.sample import Sample, require_estimable
@@ -23,7 +24,8 @@ from herdstat.runtime.threads import sharing_cores
 
 _NO_RESIDUAL = 3e-10  # a variance, relative to the outcome's or to its squared mean
 _FEW_ZEROS = 3.0
-_ZERO_PRIOR_SD = 1.5  # of the log odds, for one SD of a predictor
+# In log odds of an extra zero, for one SD of a predictor: the prior's SD, a step, and an error that says little.
+_ZERO_PRIOR_SD, _STEP, _VAGUE = 1.5, 5.0, 0.5
 _ROUGHEST_FIRST = ("laplace", "propagation", "quadrature", "exact")
 
 
@@ -47,6 +49,8 @@ class Summary:
     """The variances, counted through all terms, that ran off towards infinity."""
     idle_zero_part: bool = False
     """Whether the zero part has so few zeros to explain that the data fix none of its coefficients."""
+    restrained: bool = False
+    """Whether a weak prior holds the zero part's slopes."""
 
 
 @dataclass(frozen=True)
@@ -63,21 +67,22 @@ class Estimation:
         return Profile(self.solutions)
 
     @property
-    def has_separated_extra_zeros(self) -> bool:
-        """Whether the chance of an extra zero is 0 or 1 in some rows only, which few zeros often allow by chance."""
-        if not self.sample.family.multimodal or self.summary.idle_zero_part:
+    def has_vague_zero_part(self) -> bool:
+        """Whether few extra zeros leave that part's slopes so unsure that Wald's test is blind and χ² too ready."""
+        estimates, summary = self.estimates, self.summary
+        if not self.sample.family.without_zero_part() or summary.idle_zero_part or not summary.converged:
             return False
-        estimates = self.estimates
-        own = estimates.blocks.of(ZERO)
-        return bool((estimates.unidentified[own] & ~estimates.dropped[own]).any())
+        own, (solution,) = estimates.blocks.of(ZERO), self.solutions
+        variances = solution.covariance.diagonal()[solution.problem.layout.fixed[ZERO]][1:]
+        is_unsure = self.sample.specification.interval != "wald" and variances.max(initial=0.0) > _VAGUE**2
+        return bool(summary.restrained or is_unsure or (estimates.unidentified[own] & ~estimates.dropped[own]).any())
 
     @cached_property
-    def profile_for_tests(self) -> Profile:
-        """What chance separation gains is far beyond χ². It takes huge coefficients, so a weak prior removes it."""
-        if not self.has_separated_extra_zeros:
-            return self.profile
-        (solution,) = self.solutions
-        return Profile([Search(solution.method).solve(replace(solution.problem, restraint=_ZERO_PRIOR_SD**-2))])
+    def restrained(self) -> "Estimation":
+        """With a weak prior on the zero part's slopes."""
+        if self.summary.restrained or not self.sample.family.without_zero_part():
+            return self
+        return _finished(self.sample, self.translation, [_restrained(self.solutions[0])])
 
     def vector_at(self, parameters: Floats) -> tuple[Floats, Floats]:
         """The user's vector and its Jacobian, at the parameters of all solutions end to end."""
@@ -99,7 +104,7 @@ class Estimation:
         return self if self.sample.outcome.weights is None else estimate(self.sample.repeated(purpose))
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in self.__dict__.items() if not isinstance(value, Profile)}
+        return {name: value for name, value in self.__dict__.items() if name not in ("profile", "restrained")}
 
 
 def estimate(sample: Sample, search: Search | None = None, corrected: bool | None = None) -> Estimation:
@@ -124,7 +129,33 @@ def estimate(sample: Sample, search: Search | None = None, corrected: bool | Non
             )
         if specification.reml and not first.problem.family.linear and (len(first.flat) or not first.converged):
             _require_finite_coefficients(estimate(sample.with_options(reml=False, interval="wald")))
+        if sample.family.without_zero_part() and _has_step(sample, translation, first):
+            solutions = [_restrained(first)]
         return _finished(sample, translation, solutions)
+
+
+def _has_step(sample: Sample, translation: Translation, solution: Solution) -> bool:
+    """Whether the chance of an extra zero leaps from 0 to 1 along some number.
+
+    A few zeros at one end allow that by chance. It gains far more than its parameters cost, and has no usable errors.
+    """
+    columns = sample.design.fixed[ZERO].values
+    is_indicator = ((columns == 0) | (columns == 1)).all(axis=1)
+    if is_indicator.all():
+        return False
+    own, (vector, jacobian) = translation.blocks.of(ZERO), translation.vector([solution.parameters])
+    logits, levels = vector[own] @ columns, orthonormal(columns[is_indicator]).columns
+    logits -= levels @ logits / len(logits) @ levels
+    if not (steepness := float(np.std(logits))) > _STEP:
+        return False
+    # A skewed number can be this steep and yet have a slope that the data fix.
+    slope = columns @ (logits - logits.mean()) / (len(logits) * steepness) @ jacobian[own]
+    is_flat = np.abs(solution.flat @ slope).max(initial=0.0) > 0.1
+    return bool(is_flat or not solution.converged or steepness**2 < 4 * slope @ solution.covariance @ slope)
+
+
+def _restrained(solution: Solution) -> Solution:
+    return Search(solution.method).solve(replace(solution.problem, restraint=_ZERO_PRIOR_SD**-2))
 
 
 def _has_no_maximum(solution: Solution, n: int) -> bool:
@@ -184,7 +215,12 @@ def _finished(sample: Sample, translation: Translation, solutions: list[Solution
     converged = all(solution.converged for solution in solutions)
     summary = Summary(
         n=sample.n,
-        loglik=float(sum(component.loglik(solution.loglik, solution.method.reml) for component, solution in pairs)),
+        loglik=float(
+            sum(
+                component.loglik(solution.loglik + solution.penalty, solution.method.reml)
+                for component, solution in pairs
+            )
+        ),
         n_parameters=sum(len(solution.parameters) for solution in solutions),
         converged=converged and not any(predictors[place] == MEAN for place in boundless),
         integration=min((solution.integration for solution in solutions), key=_ROUGHEST_FIRST.index),
@@ -193,6 +229,7 @@ def _finished(sample: Sample, translation: Translation, solutions: list[Solution
         no_extra_zeros=has_no_extra_zeros(solutions[0]),
         clipped=solutions[0].problem.clipped and not has_no_extra_zeros(solutions[0]),
         boundless=tuple(sorted(boundless)),
+        restrained=bool(solutions[0].problem.restraint),
     )
     wanted = sample.specification.interval != "wald" and summary.converged
     adjustments = [adjust(solution) if wanted else None for solution in solutions]

@@ -188,7 +188,8 @@ class Model:
             elif not all(pivots) and len(predictors) > 1:
                 found.append(
                     f"The effects of {where} in the two parts are at a boundary: one has no variance, or they are "
-                    "perfectly correlated. That is common with few groups, and the intervals allow for it."
+                    "perfectly correlated. That is common where groups are few or small, and the intervals allow for "
+                    "it."
                 )
             elif not all(pivots):
                 found.append(
@@ -223,6 +224,11 @@ class Model:
 
     def _coefficients(self) -> list[str]:
         estimates, found = self.estimates, list[str]()
+        if self.summary.restrained and not self.summary.idle_zero_part:
+            found.append(
+                "The zero part ran to a boundary, where the chance of an extra zero leaps from 0 to 1 along some "
+                "number. A few zeros often allow that by chance, so its slopes were held by a weak prior."
+            )
         if not estimates.unidentified.any():
             return found
         aliased = (

@@ -77,8 +77,10 @@ def joint_test(
     is_ignored: Callable[[frozenset[str]], bool],
     by: str,
 ) -> TermTest:
-    """A Wald test, or beside an infinite coefficient, where that has no statistic, a likelihood-ratio test."""
-    estimates, terms = model.estimates, dict[int, FixedTerm]()
+    """A Wald test, or a likelihood-ratio test beside an infinite coefficient or a vague zero part, where that fails."""
+    is_vague = bool(estimation and estimation.has_vague_zero_part)
+    estimation = estimation.restrained if estimation and is_vague else estimation
+    estimates, terms = (estimation or model).estimates, dict[int, FixedTerm]()
     for predictor in model.columns.keys() - {DISPERSION} - ({ZERO} if model.summary.idle_zero_part else set()):
         terms |= dict(enumerate(model.columns[predictor].terms, estimates.blocks.of(predictor).start))
     units = np.eye(estimates.blocks.size)
@@ -96,7 +98,7 @@ def joint_test(
         slopes = np.linalg.lstsq(covariance[np.ix_(others, others)], covariance[np.ix_(others, finite)], rcond=1e-13)[0]
         contrasts = contrasts - slopes.T / estimates.spreads[finite, None] * estimates.spreads[others] @ units[others]
     df, residual_df = estimates.joint_degrees_of_freedom(contrasts) if finite else (math.inf, math.inf)
-    if len(finite) + len(others) == len(tested) + len(ignored) and tested:
+    if len(finite) + len(others) == len(tested) + len(ignored) and tested and not is_vague:
         scaled = contrasts / np.sqrt(estimates.variances(contrasts))[:, None]
         values = scaled @ estimates.vector
         statistic = (
@@ -112,11 +114,17 @@ def joint_test(
 
     ratio = 2 * float(np.maximum(fall(tested + ignored) - fall(ignored), 0.0))
     found = _as_f(ratio, len(tested), df, residual_df, float(estimates.inflations(contrasts).mean()) if finite else 1.0)
-    # An estimate at a boundary gains more than χ² allows. One more degree of freedom gives a lone level of zeros its
-    # exact chance.
-    reference = len(tested) + (len(finite) < len(tested) and not estimation.has_separated_extra_zeros)
-    p = float(f_tail(found * len(tested) / reference, reference, residual_df))
-    return named(found, residual_df, p, by_likelihood=True)
+    return named(
+        found, residual_df, _tail(found, len(tested), residual_df, len(finite) < len(tested)), by_likelihood=True
+    )
+
+
+def _tail(statistic: float, size: int, residual_df: float, is_infinite: bool) -> float:
+    """An infinite estimate gains more than F allows.
+
+    One more degree of freedom gives a level of zeros its exact chance.
+    """
+    return float(f_tail(statistic * size / (size + is_infinite), size + is_infinite, residual_df))
 
 
 def _as_f(ratio: float, size: int, df: float, residual_df: float, inflation: float) -> float:
@@ -172,9 +180,18 @@ def likelihood_ratio(
     df = alternative.summary.n_parameters - null.summary.n_parameters
     if df < 1:
         raise HerdstatError("The two fits are the same model, so there is nothing to test.")
-    statistic, residual_df = max(0.0, 2 * (alternative.summary.loglik - null.summary.loglik)), math.inf
-    edges, added = _boundary_parameters(smaller, larger), _added_directions(smaller, larger, alternative.estimates)
-    edges = 2 if alternative.has_separated_extra_zeros else edges
+    edges, residual_df = _boundary_parameters(smaller, larger), math.inf
+    if edges < 2 and (null.has_vague_zero_part or alternative.has_vague_zero_part):
+        null, alternative = null.restrained, alternative.restrained
+        notes.append(
+            "Few zeros fix the zero part, so both models were fitted with a weak prior on its slopes, which counts in "
+            "their log-likelihoods."
+        )
+    logliks = tuple(each.summary.loglik - (edges < 2) * each.solutions[0].penalty for each in (null, alternative))
+    statistic, added = (
+        max(0.0, 2 * (logliks[1] - logliks[0])),
+        _added_directions(smaller, larger, alternative.estimates),
+    )
     if edges > 1:
         null, alternative = null.repeated("bootstrap"), alternative.repeated("bootstrap")
         simulated = in_batches(partial(_null_statistics, null, alternative, seed), draws, larger.n, jobs, "Bootstrap")
@@ -182,11 +199,15 @@ def likelihood_ratio(
         require_enough(draws, len(found))
         p = float(1 + np.count_nonzero(found >= statistic - 1e-3)) / (1 + len(found))
         notes.append(failure_note(draws, draws - len(found)))
-    elif len(added) and not edges:
-        estimates = alternative.estimates
-        own_df, residual_df = estimates.joint_degrees_of_freedom(added)
-        as_f = _as_f(statistic, df, own_df, residual_df, float(estimates.inflations(added).mean()))
-        p = float(f_tail(as_f, df, residual_df))
+        if statistic - 1e-3 > found.max():
+            notes.append("None of them gained as much as the data, so the p-value is the least that so many can give.")
+    elif not edges:
+        estimates, own_df, inflation = alternative.estimates, math.inf, 1.0
+        if len(added):
+            own_df, residual_df = estimates.joint_degrees_of_freedom(added)
+            inflation = float(estimates.inflations(added).mean())
+        is_infinite = larger.specification.interval != "wald" and _infinite(alternative) > _infinite(null)
+        p = _tail(_as_f(statistic, df, own_df, residual_df, inflation), df, residual_df, is_infinite)
     else:
         p = np.mean([chdtrc(k, statistic) if k else statistic < 1e-6 for k in range(df - edges, df + 1)])
     return LikelihoodRatio(
@@ -198,8 +219,14 @@ def likelihood_ratio(
         residual_df=residual_df,
         n=larger.n,
         models=(_name(smaller), _name(larger)),
-        logliks=(null.summary.loglik, alternative.summary.loglik),
+        logliks=(logliks[0], logliks[1]),
     )
+
+
+def _infinite(estimation: Estimation) -> int:
+    """How many of the mean part's coefficients are."""
+    estimates, own = estimation.estimates, estimation.estimates.blocks.of(MEAN)
+    return int((estimates.unidentified[own] & ~estimates.dropped[own]).sum())
 
 
 def _name(sample: Sample) -> str:

@@ -215,7 +215,7 @@ def profile_limits(estimation: Estimation, estimand: Estimand, place: int, drop:
 
 def fall_to_zero(estimation: Estimation, estimand: Estimand) -> float:
     """How far the log-likelihood falls where all of the estimand's quantities are zero."""
-    profile = estimation.profile_for_tests
+    profile = estimation.profile
     return max(profile.top.value - profile.held(in_parameters(estimation, estimand)).value, 0.0)
 
 

@@ -147,8 +147,9 @@ class Fit(Result):
         """One test for each `term`, with its `df`, F `statistic`, `residual_df` and `p`.
 
         A factor or spline is tested as a whole, and the two parts of a two-part model together. A term's test ignores
-        the interactions that contain it (type II). Beside an infinite coefficient it is a likelihood-ratio test, which
-        `by_likelihood` marks. The statistic is then that ratio on the scale of F, and `p` allows for the boundary.
+        the interactions that contain it (type II). Beside an infinite coefficient, or extra zeros too few to fix their
+        part, it is a likelihood-ratio test, which `by_likelihood` marks. The statistic is then that ratio on the scale
+        of F, and `p` allows for the boundary.
         """
         self.model.require_converged("test its terms")
         return pd.DataFrame(

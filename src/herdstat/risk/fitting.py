@@ -2,15 +2,20 @@
 
 from typing import Any
 
-from herdstat.data import Data
+import numpy as np
+
+from herdstat.data import Data, Factor
 from herdstat.data.spelling import as_text
 from herdstat.errors import FitError, FormulaError
 from herdstat.families.table import MEAN
+from herdstat.formula.parse import Formula
+from herdstat.formula.variables import Variables
 from herdstat.model.extrapolation import predictor_ranges
 from herdstat.model.sample import read_sample, require_estimable
 from herdstat.results.calls import call_text
 from herdstat.results.result import Origin
-from herdstat.risk.animals import fitted_animals
+from herdstat.results.wording import listed
+from herdstat.risk.animals import Animals, fitted_animals
 from herdstat.risk.estimation import nagelkerke_r2
 from herdstat.risk.fitted import StudyData, StudyFacts, fit_to
 from herdstat.risk.opinions import Opinion, read_opinions
@@ -116,10 +121,12 @@ def fit_risk(
     )
     fitted, _ = fit_to(study, settings, generator(seed, 0))
     if method == "ml" and (infinite := fitted.estimates.unbounded.nonzero()[0].tolist()):
+        causes = _levels_all_alike(settings.specification.mean_formula, variables, animals)
+        causes = causes or [matrix.labels[place] for place in infinite[::-1]]
         raise FitError(
-            f"Separation: {', '.join(repr(matrix.labels[place]) for place in infinite[-8:])} marks out {nouns.animals} "
-            "that all have the same outcome, so by maximum likelihood their risk would be exactly 0 or 1. Use "
-            "method='bayes', whose priors keep it between."
+            f"Separation: the {nouns.animals} marked out by {listed(map(repr, causes), 'or', 8)} all have the same "
+            "outcome, so by maximum likelihood their risk would be exactly 0 or 1. Use method='bayes', whose priors "
+            "keep it between."
         )
     facts = StudyFacts(
         variables.coding,
@@ -133,6 +140,16 @@ def fit_risk(
     )
     origin = Origin(call, seed, (*notes, *study.opinions.notes), study.inputs)
     return RiskModel(origin=origin, fitted=fitted, facts=facts, study=study)
+
+
+def _levels_all_alike(formula: Formula, variables: Variables, animals: Animals) -> list[str]:
+    """An empty reference level makes every other level's coefficient infinite, so those cannot name the cause."""
+    found = []
+    for name in formula.predictor_columns:
+        if isinstance(column := variables.column(name), Factor):
+            cases, sizes = (np.bincount(column.codes, each) for each in (animals.cases, animals.trials))
+            found += [f"{name} {column.levels[at]}" for at in np.flatnonzero(cases % sizes == 0).tolist()]
+    return found
 
 
 def restore(payload: dict[str, Any], version: int) -> RiskModel:

@@ -32,8 +32,8 @@ def comparison(result: Comparison) -> Document:
             "on its own."
         )
     size = (7.0, 1.0 + 2.0 * math.ceil(len(result.ranked) / 2))
-    plots = [plot for plot in model.model_plots(best) if plot.name != "rootogram"]
-    plots.insert(len(plots) - 1, Plot("rootograms", checks.ROOTOGRAM, drawn("model.rootograms", result.ranked), size))
+    plots = [Plot("rootograms", checks.ROOTOGRAM, drawn("model.rootograms", result.ranked), size)]
+    plots += [plot for plot in model.model_plots(best) if plot.name != "rootogram"]
     return Document(
         f"Models of {best.model.specification.outcome_name}",
         [_choice(result), *model.misfit(best), *headline(best.model, best.description.findings)],

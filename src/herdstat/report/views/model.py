@@ -96,7 +96,12 @@ def term_tables(result: "Fit") -> list[ShownTable]:
     if (is_ratio := tests["by_likelihood"]).any():
         frame.loc[is_ratio, "Term"] += " *"
         frame.loc[is_ratio, ["F", "Residual df"]] = math.nan
-        notes.append("* By a likelihood-ratio test, since an infinite coefficient has no F test.")
+        notes.append(
+            "* By a likelihood-ratio test, with a weak prior on the zero part, since an F test fails where few zeros "
+            "fix that part."
+            if result.model.family.without_zero_part() and not result.model.summary.idle_zero_part
+            else "* By a likelihood-ratio test, since an infinite coefficient has no F test."
+        )
     table = ShownTable("Tests of terms", frame, {"Residual df": _freedom, "p": p_value}, " ".join(notes))
     return [*effects_table(result.model, result.description.findings), *([table] if len(tests) else [])]
 

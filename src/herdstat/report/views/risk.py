@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 MOST_TRACES, MOST_RATIOS = 12, 45
 _VARIATION = {"herd_sd": "SD", "herd_variance": "Variance", "icc": "Latent ICC", "skew": "Skew"}
 _PRIORS = {
-    "weak": "normal with SD 2.5 on the coefficients of standardised predictors, and exponential(1) on the SD of the "
-    "random intercepts",
+    "weak": "normal with SD 2.5 on the coefficients of standardised numbers and SD 5 on those of levels, and "
+    "exponential(1) on the SD of the random intercepts",
     "vague": "normal with variance 10,000 on the coefficients, and inverse gamma(0.001, 0.001) on the variance of the "
     "random intercepts",
 }
