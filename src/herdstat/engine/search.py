@@ -153,7 +153,8 @@ class Search:
 
 def _has_tiny_groups(problem: Problem) -> bool:
     """Groups with hardly two counts between them can stand in for overdispersion or extra zeros: a second peak."""
-    return any(2 * term.n_levels > np.count_nonzero(problem.outcome) for term in problem.terms)
+    counts = np.count_nonzero(problem.outcome) if problem.family.discrete else len(problem.outcome)
+    return any(2 * term.n_levels > counts for term in problem.terms)
 
 
 def _key(problem: Problem) -> tuple[Family, bool]:

@@ -24,7 +24,7 @@ _SAMPLED_ROWS, _SAMPLED_GROUPS = 4000, 100
 
 def constant_predictor(columns: Floats, level: float) -> Floats:
     """The coefficients of orthonormal `columns` that come nearest to `level` in every row."""
-    return level / columns.shape[1] * np.add.reduce(columns, axis=1)
+    return level / columns.shape[1] * np.add.reduce(columns, axis=1) if level else np.zeros(len(columns))
 
 
 def first_guess(problem: Problem, levels: dict[int, float] | None = None) -> Floats:
@@ -193,6 +193,8 @@ def _variance_information(
     ]
     n_rows = len(problem.outcome) if problem.weights is None else float(problem.weights.sum())
     by_log = 1.0 + 0.5 * max(0.0, n_rows - sum(each[0] for each in learnt))
-    by_sinh = 1.0 + 0.8 * np.count_nonzero(problem.outcome) * n_rows / len(problem.outcome)
-    shapes = [by_sinh if parameter.vanishes else by_log for parameter in layout.shapes.values()]
+    shapes = [
+        1.0 + 0.8 * n_rows * np.count_nonzero(problem.outcome) / len(problem.outcome) if parameter.vanishes else by_log
+        for parameter in layout.shapes.values()
+    ]
     return [by_log / 2] * (layout.n_fixed - layout.n_location) + roots + correlations + shapes

@@ -239,8 +239,8 @@ class DenseModel(WorkingModel):
             logarithm += np.add.reduce(np.log(np.abs(pivots)))
             np.divide(moved, pivots, out=solved)
             square = square - weighted_product(solved[size:], None, moved[size:])
-            for before, after, share in zip(left, self._left, moved, strict=False):
-                np.subtract(before, np.multiply(solved, share, out=spare), out=after)
+            for row in range(size):
+                np.subtract(left[row], np.multiply(solved, moved[row], out=spare), out=self._left[row])
             left = self._left
         self._reduced = square
         """That and `_left` are the products in the inverse of the covariance that the largest factor and the rows have.
@@ -345,6 +345,7 @@ class _LevelSums:
 
     def __init__(self, levels: Ints, n_levels: int) -> None:
         self._n_levels, self._bounds = n_levels, starts_of_runs(levels)
+        self._spare = np.empty(len(levels))
         self._by_run = len(self._bounds) <= n_levels + 1 and np.bincount(levels[self._bounds[:-1]]).max(initial=0) == 1
         self._levels = (levels[self._bounds[:-1]] if self._by_run else levels).astype(np.intp, copy=False)
 
@@ -352,6 +353,8 @@ class _LevelSums:
         """(columns, levels)"""
         if columns is not None and columns.ndim > 1 and len(columns) and (not self._by_run or columns.shape[1] > BLOCK):
             return np.concatenate([self(column, weights) for column in columns])
+        if columns is not None and weights is not None and columns.shape == self._spare.shape:
+            columns, weights = np.multiply(columns, weights, out=self._spare), None
         values = _times(columns, weights)
         sums = np.zeros((1 if values is None or values.ndim == 1 else len(values), self._n_levels))
         if self._by_run:

@@ -317,7 +317,7 @@ def read_variables(
     left_out = {column: count for column, missing in gaps.items() if (count := int(np.count_nonzero(missing)))}
     variables = Variables(
         table,
-        np.arange(len(table)),
+        np.arange(len(table), dtype=np.int32),
         columns.numbers,
         {expression.text: factor for expression, factor in columns.factors.items()},
         groups,

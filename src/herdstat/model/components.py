@@ -36,7 +36,8 @@ class Component:
     """(directions, size) of the user's vector that change none of its rows."""
     loglik_shifts: tuple[float, float]
     """What the change of units adds to the log-likelihood, and what it adds besides to REML's."""
-    fitted: Floats | float = 0.0
+    outcome: Floats
+    """Of its piece."""
     scale: float = 1.0
     """A linear family's outcome goes to the engine less its least-squares fit, and over this scale."""
 
@@ -47,7 +48,8 @@ class Component:
 
     def engine_outcome(self, outcome: Floats) -> Floats:
         """Another outcome of its piece, for the same rows."""
-        outcome = (outcome - self.fitted) / self.scale if self.problem.family.linear else outcome
+        if self.problem.family.linear:
+            return self.problem.outcome + (outcome - self.outcome) / self.scale
         return outcome if self.order is None else outcome[self.order]
 
     def loglik(self, in_engine: float, reml: bool) -> float:
@@ -164,14 +166,12 @@ def _component(sample: Sample, piece: Piece, blocks: Blocks, whole_bases: dict[i
         ]
 
     origin, scale = np.zeros(blocks.size), 1.0
-    fitted: Floats | float = 0.0
     if family.linear:
         columns, offset = bases[MEAN].columns, offsets.pop(MEAN, None)
-        coefficients = columns @ (outcome if offset is None else outcome - offset) / len(outcome)
+        outcome = outcome if offset is None else outcome - offset
+        coefficients = columns @ outcome / len(outcome)
         fitted, origin = coefficients @ columns, maps[MEAN] @ coefficients
-        if offset is not None:
-            fitted += offset
-        outcome = outcome - fitted
+        outcome = np.subtract(outcome, fitted, out=fitted)
         scale = math.sqrt(outcome @ outcome / len(outcome))
         if not scale > 1e-12 * max(piece.outcome.max(), -piece.outcome.min()):
             name = sample.specification.outcome_name
@@ -212,7 +212,16 @@ def _component(sample: Sample, piece: Piece, blocks: Blocks, whole_bases: dict[i
     square = maps[MEAN][maps[MEAN].any(axis=1)] if sample.specification.reml else np.empty((0, 0))
     shifts = jacobian - sample.n * math.log(scale), float(np.linalg.slogdet(square)[1]) if len(square) else 0.0
     return Component(
-        problem, order, mapping, origin, tuple(numbers), transforms, np.concatenate(unsupported), shifts, fitted, scale
+        problem,
+        order,
+        mapping,
+        origin,
+        tuple(numbers),
+        transforms,
+        np.concatenate(unsupported),
+        shifts,
+        piece.outcome,
+        scale,
     )
 
 

@@ -17,6 +17,8 @@ _FEW_COLUMNS = 8
 
 def weighted_product(left: Floats, weights: Floats | None, right: Floats) -> Floats:
     """left · diag(weights) · rightᵀ. For a few long columns, BLAS is quicker at one of them at a time."""
+    if weights is not None and len(weights) and not weights.strides[0]:  # all alike
+        return weights[0] * weighted_product(left, None, right)
     if left.shape[1] <= BLOCK:
         scaled = left if weights is None else left * weights
         is_narrow = left.shape[1] > BLOCK / 8 and len(left) <= _FEW_COLUMNS
