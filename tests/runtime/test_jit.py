@@ -60,6 +60,28 @@ def test_a_kernel_is_compiled_again_only_when_it_must_be(barn):
     assert run(barn) == (15, False)
 
 
+CHAIN = """
+from herdstat.runtime.jit import inlined, lean_kernel
+
+@lean_kernel
+def weighed(x):
+    return 2.0 * x
+
+@inlined
+def scaled(x):
+    return weighed(x)
+"""
+
+
+def test_a_kernel_finds_one_that_it_calls_through_a_helper_even_if_that_was_compiled_again(barn):
+    (barn / "feed.py").write_text(CHAIN)
+    assert run(barn) == (6, False)
+    assert run(barn) == (6, True)
+    next((barn.parent / "cache").rglob("weighed-*.kernel")).unlink()
+    assert run(barn, "import numba; numba.njit(lambda: 0)(); numba.njit(lambda: 1)(); ")[0] == 6
+    assert run(barn) == (6, True)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="It limits the size of files as POSIX does.")
 def test_a_full_quota_and_a_disabled_jit_change_no_result(barn):
     quota = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)); "

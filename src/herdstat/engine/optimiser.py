@@ -90,7 +90,11 @@ def climb(
         if not unforeseen_gain(point, slope, longest) >= tolerance:
             return point, inverse, slope >= 0.0
         first_length = min(1.0, (radius if point.information is None else 2 * radius) / longest)
-        found = _line_search(objective, point, direction, slope, first_length, max(8.0, 4 * radius) / longest)
+        # A short step of Newton's leaves little to gain, so its point may be the last and is worth finding exactly.
+        left = slope if point.information is None else slope * min(1.0, 4 * longest) ** 2
+        inner_tolerance = min(ROUGH, max(1e-6, 2e-2 * math.sqrt(left)))
+        furthest = max(8.0, 4 * radius) / longest
+        found = _line_search(objective, point, direction, slope, first_length, furthest, inner_tolerance)
         if found is None:
             return point, inverse, False
         higher, length, new_slope = found
@@ -132,10 +136,15 @@ def unforeseen_gain(point: Point, slope: float, longest: float) -> float:
 
 
 def _line_search(
-    objective: Objective, point: Point, direction: Floats, slope: float, length: float, furthest: float
+    objective: Objective,
+    point: Point,
+    direction: Floats,
+    slope: float,
+    length: float,
+    furthest: float,
+    inner_tolerance: float,
 ) -> tuple[Point, float, float] | None:
     """A higher point, its step length and its slope. It backs off from a fall, and presses on up a steady rise."""
-    inner_tolerance = min(ROUGH, max(1e-6, 2e-2 * math.sqrt(slope)))
     found, backed_off = None, False
     for _ in range(20):
         trial = objective(point.x + length * direction, inner_tolerance)

@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -28,6 +29,8 @@ _IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*\)|.*)", re.M
 _VECTOR_MATH = {"contract", "reassoc", "nsz", "arcp"}
 _COMMON: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _config: Any = numba.config
+_loaded: dict[str, tuple[str, str, Any]] = {}
+"""By symbol, the module, name and signature of each kernel in this process."""
 _log = logging.getLogger(__name__)
 
 
@@ -71,7 +74,12 @@ def _compiled(function: Function, **options: Any) -> Function:
     def compile_once(types: Any) -> Any:
         with _jit_enabled():
             # numba would compile it again for each constant that another kernel passes.
-            return compile_for(tuple(map(numba.types.unliteral, types)))
+            entry = compile_for(signature := tuple(map(numba.types.unliteral, types)))
+        # Other kernels call it by its symbol. numba would give each a copy, and optimise that all over again.
+        description = dispatcher.overloads[signature].fndesc
+        dispatcher.targetctx.insert_user_function(entry, description, ())
+        _loaded[description.llvm_func_name] = function.__module__, function.__name__, signature
+        return entry
 
     dispatcher.compile = compile_once
     return cast(Function, dispatcher)
@@ -108,25 +116,24 @@ class _KernelCache(caching.NullCache):
         if path:
             with suppress(OSError):
                 content = path.read_bytes()
-        if not path or content[:32] != _seal(path, content[32:]):
-            _log.info("Compiling %s", self._function.__qualname__)
-            return None
-        # Loading needs only numba's memory manager. Importing all that compiling needs would double a short run.
-        rtsys.initialize(target_context)
-        signatures, compiled = pickle.loads(content[32:])
-        # A kernel holds copies of those it calls, which were optimised again and can round differently. They are used
-        # only if the originals are missing, so load those first, as compiling does.
-        for name, callee in self._callees().items():
-            for signature in signatures[name]:
-                callee.compile(signature)
-        return compiler.CompileResult._rebuild(target_context, *compiled)
+        if path and content[:32] == _seal(path, content[32:]):
+            # Loading needs only numba's memory manager. Importing all that compiling needs would double a short run.
+            rtsys.initialize(target_context)
+            callees, compiled = pickle.loads(content[32:])
+            for module, name, signature in callees.values():
+                getattr(import_module(module), name).compile(signature)
+            if callees.keys() <= _loaded.keys():  # one that was compiled again may have another symbol
+                return compiler.CompileResult._rebuild(target_context, *compiled)
+        _log.info("Compiling %s", self._function.__qualname__)
+        return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
         if cres.library.has_dynamic_globals:
             warnings.warn(f"{self._function.__qualname__} holds an address, so it cannot be cached.", stacklevel=1)
         elif path := self._path(sig, cres.target_context):
-            signatures = {name: callee.signatures for name, callee in self._callees().items()}
-            content = serialize.dumps((signatures, cres._reduce()))
+            declared = (each.name for each in cres.library._final_module.functions if each.is_declaration)
+            callees = {symbol: _loaded[symbol] for symbol in declared if symbol in _loaded}
+            content = serialize.dumps((callees, cres._reduce()))
             draft = path.with_suffix(f".{secrets.token_hex(8)}.tmp")
             try:
                 with suppress(OSError):
@@ -136,13 +143,6 @@ class _KernelCache(caching.NullCache):
             finally:
                 with suppress(OSError):
                     draft.unlink()
-
-    def _callees(self) -> dict[str, Any]:
-        function = self._function
-        found = {
-            name: function.__globals__.get(name) for name in function.__code__.co_names if name != function.__name__
-        }
-        return {name: each for name, each in found.items() if isinstance(getattr(each, "_cache", None), _KernelCache)}
 
     def _path(self, sig: Any, target_context: Any) -> Path | None:
         function, root = self._function, _cache_root()
