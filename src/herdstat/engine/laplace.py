@@ -44,6 +44,7 @@ class Laplace(RowLikelihood):
         self._variables = sorted(self.blocks)
         own_pairs = [(MEAN, MEAN), (MEAN, ZERO), (ZERO, ZERO)][: 2 * len(predictors) - 1]
         wanted = [FIRST + variable for variable in self._variables] + [second(*pair) for pair in own_pairs]
+        # With one predictor the first mixed derivative is the own pair just listed, and the two share a row.
         wanted += [second(predictor, v) for predictor in predictors for v in self._variables][len(predictors) == 1 :]
         wanted += [third(*pair, variable) for pair in own_pairs for variable in self._variables]
         self._wanted, self._derivatives = np.array(wanted), np.empty((len(wanted), n_rows))

@@ -11,6 +11,7 @@ from herdstat.engine.linear import LinearMixed
 from herdstat.engine.maximise import ascend
 from herdstat.engine.optimiser import ROUGH, Point, Spectrum
 from herdstat.engine.problem import Problem, starts_of_runs
+from herdstat.families.normal import logit_attenuation
 from herdstat.families.table import DISPERSION, MEAN
 from herdstat.runtime.arrays import Floats
 
@@ -89,7 +90,7 @@ def _without_effects(problem: Problem, guess: Floats) -> Floats:
                 if problem.family.link == "log":
                     guess[layout.fixed[MEAN]] -= constant_predictor(problem.fixed[MEAN], variance / 2)
                 else:
-                    guess[layout.fixed[MEAN]] *= math.sqrt(1 + 0.346 * variance)
+                    guess[layout.fixed[MEAN]] *= logit_attenuation(variance)
     return np.where(layout.may_vanish, np.maximum(np.abs(guess), 0.25), guess)
 
 

@@ -17,6 +17,11 @@ def gauss_hermite(points: int) -> tuple[Floats, Floats]:
     return nodes, weights / weights.sum()
 
 
+def logit_attenuation(variance: float) -> float:
+    """About how many times nearer to zero a logit comes when its chance is averaged over effects of this variance."""
+    return math.sqrt(1 + 0.346 * variance)
+
+
 def averaging_rule(spread: float, growth: float = 0.0) -> tuple[Floats, Floats]:
     """Nodes z and weights for E f(spread·z), good to about seven digits if f turns no more sharply than a logistic
     curve.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from herdstat.runtime.arrays import BLOCK, Floats, weighted_product
+from herdstat.runtime.arrays import BLOCK, Bools, Floats, weighted_product
 
 _COLLINEAR = 1e-11  # the share of a column's variance that the earlier ones leave
 
@@ -40,7 +40,7 @@ def orthonormal(original: Floats) -> Basis:
     scales = varies / spreads
     mixing, aliases = _whitening(gram * scales * scales[:, None])
     mixing, aliases = mixing / spreads[:, None], aliases / spreads
-    columns = centred[: mixing.shape[1]]
+    columns = centred[: mixing.shape[1]]  # overwritten block by block, which saves a copy of a large design
     for begin in range(0, n_rows, BLOCK):
         columns[:, begin : begin + BLOCK] = mixing.T @ centred[:, begin : begin + BLOCK]
     mixing[0] -= means @ mixing
@@ -62,6 +62,11 @@ def _whitening(correlation: Floats) -> tuple[Floats, Floats]:
         else:
             aliases.append(rest)
     return kept, np.array(aliases).reshape(-1, size)
+
+
+def indicators(columns: Floats) -> Bools:
+    """Which of (columns, rows) hold nothing but 0 and 1."""
+    return np.array([((column == 0) | (column == 1)).all() for column in columns], bool)
 
 
 def involved(directions: Floats, spreads: Floats) -> np.ndarray:

@@ -149,6 +149,11 @@ class Estimates:
         return covariance
 
     @property
+    def unbounded(self) -> Bools:
+        """The coefficients that the data do not fix although they were not dropped, as under separation."""
+        return self.unidentified[: len(self.dropped)] & ~self.dropped
+
+    @property
     def _wald_of_coefficients(self) -> Floats:
         return self.wald[: self.blocks.n_coefficients, : self.blocks.n_coefficients]
 

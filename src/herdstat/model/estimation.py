@@ -13,9 +13,10 @@ from herdstat.engine.quadrature import MOST_POINTS_OF_TWO
 from herdstat.engine.search import Search, has_no_extra_zeros
 from herdstat.engine.small_sample import Adjustment, adjust, mean_squares
 from herdstat.errors import FitError, HerdstatError
+from herdstat.families.normal import logit_attenuation
 from herdstat.families.table import MEAN, ZERO
 from herdstat.formula.matrix import INTERCEPT
-from herdstat.formula.scaling import orthonormal
+from herdstat.formula.scaling import indicators, orthonormal
 from herdstat.model.components import Component, Translation, translate
 from herdstat.model.estimates import Estimates, FewGroups
 from herdstat.model.sample import Sample, require_estimable
@@ -75,7 +76,7 @@ class Estimation:
         own, (solution,) = estimates.blocks.of(ZERO), self.solutions
         variances = solution.covariance.diagonal()[solution.problem.layout.fixed[ZERO]][1:]
         is_unsure = self.sample.specification.interval != "wald" and variances.max(initial=0.0) > _VAGUE**2
-        return bool(summary.restrained or is_unsure or (estimates.unidentified[own] & ~estimates.dropped[own]).any())
+        return bool(summary.restrained or is_unsure or estimates.unbounded[own].any())
 
     @cached_property
     def restrained(self) -> "Estimation":
@@ -140,7 +141,7 @@ def _has_step(sample: Sample, translation: Translation, solution: Solution) -> b
     A few zeros at one end allow that by chance. It gains far more than its parameters cost, and has no usable errors.
     """
     columns = sample.design.fixed[ZERO].values
-    is_indicator = ((columns == 0) | (columns == 1)).all(axis=1)
+    is_indicator = indicators(columns)
     if is_indicator.all():
         return False
     own, (vector, jacobian) = translation.blocks.of(ZERO), translation.vector([solution.parameters])
@@ -183,7 +184,7 @@ def _require_points_apply(translation: Translation, points: int | None) -> None:
 
 def _require_finite_coefficients(by_ml: Estimation) -> None:
     blocks = by_ml.estimates.blocks
-    infinite = (by_ml.estimates.unidentified[: blocks.n_coefficients] & ~by_ml.estimates.dropped)[blocks.of(MEAN)]
+    infinite = by_ml.estimates.unbounded[blocks.of(MEAN)]
     loose = [
         name
         for name, is_loose in zip(blocks.coefficients["mean"], infinite, strict=True)
@@ -258,9 +259,9 @@ def _extra_zeros(sample: Sample, estimates: Estimates) -> float:
     """About how many rows the zero part accounts for, by the probit approximation to its average over groups."""
     blocks, weights = estimates.blocks, 1.0 if sample.outcome.weights is None else sample.outcome.weights
     predictors = [predictor for term in blocks.terms for predictor in term.predictors]
-    variance = estimates.vector[blocks.variances] @ np.equal(predictors, ZERO)
+    variance = float(estimates.vector[blocks.variances] @ np.equal(predictors, ZERO))
     logits = estimates.vector[blocks.of(ZERO)] @ sample.design.fixed[ZERO].values + sample.design.offsets.get(ZERO, 0.0)
-    return float((weights * expit(logits / math.sqrt(1 + 0.346 * variance))).sum())
+    return float((weights * expit(logits / logit_attenuation(variance))).sum())
 
 
 def _few_groups(

@@ -64,7 +64,7 @@ class FromRows:
     @cached_property
     def edges(self) -> Edges:
         estimation, estimates = self.estimation, self.estimation.estimates
-        loose = estimates.unidentified[: len(estimates.dropped)] & ~estimates.dropped
+        loose = estimates.unbounded
         if estimation.summary.idle_zero_part:
             loose[estimates.blocks.of(ZERO)] = False
         if not loose.any() or estimation.sample.specification.interval == "wald":
@@ -242,7 +242,7 @@ class Model:
             )
         shapes_are_loose = estimates.unidentified[estimates.blocks.size - len(estimates.blocks.shapes) :].any()
         for part, own in estimates.blocks.parts.items():
-            loose = own.start + (estimates.unidentified[own] & ~estimates.dropped[own]).nonzero()[0]
+            loose = own.start + estimates.unbounded[own].nonzero()[0]
             if not len(loose) or part == THRESHOLD:
                 continue
             terms = self._listed(loose)

@@ -188,10 +188,8 @@ def likelihood_ratio(
             "their log-likelihoods."
         )
     logliks = tuple(each.summary.loglik - (edges < 2) * each.solutions[0].penalty for each in (null, alternative))
-    statistic, added = (
-        max(0.0, 2 * (logliks[1] - logliks[0])),
-        _added_directions(smaller, larger, alternative.estimates),
-    )
+    statistic = max(0.0, 2 * (logliks[1] - logliks[0]))
+    added = _added_directions(smaller, larger, alternative.estimates)
     if edges > 1:
         null, alternative = null.repeated("bootstrap"), alternative.repeated("bootstrap")
         simulated = in_batches(partial(_null_statistics, null, alternative, seed), draws, larger.n, jobs, "Bootstrap")
@@ -225,8 +223,8 @@ def likelihood_ratio(
 
 def _infinite(estimation: Estimation) -> int:
     """How many of the mean part's coefficients are."""
-    estimates, own = estimation.estimates, estimation.estimates.blocks.of(MEAN)
-    return int((estimates.unidentified[own] & ~estimates.dropped[own]).sum())
+    estimates = estimation.estimates
+    return int(estimates.unbounded[estimates.blocks.of(MEAN)].sum())
 
 
 def _name(sample: Sample) -> str:

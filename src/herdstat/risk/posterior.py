@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit, ndtr
 
 from herdstat.engine.optimiser import Point, Spectrum, climb, curvature
-from herdstat.formula.scaling import Basis
+from herdstat.formula.scaling import Basis, indicators
 from herdstat.risk.animals import Animals
 from herdstat.risk.estimates import Parameters
 from herdstat.risk.likelihood import HerdLikelihood
@@ -59,7 +59,7 @@ class Posterior:
                 [np.square(column - mean) @ shares for column, mean in zip(animals.columns, means, strict=True)]
             )
             # A rare level hardly spreads, which is no reason to expect that its odds ratio is astronomical.
-            spreads[[((column == 0) | (column == 1)).all() for column in animals.columns]] = 0.5
+            spreads[indicators(animals.columns)] = 0.5
             self.prior_sds = WEAK_SD / np.maximum(spreads, 1e-100)
             self._to_scores = basis.transform / self.prior_sds[:, None]
             if has_intercept:  # its prior is on the log odds of the average animal, so a column's origin is immaterial
